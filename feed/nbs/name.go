@@ -43,6 +43,27 @@ func stem(key string) string {
 	return letters[:min(len(letters), maxField)]
 }
 
+// NewProduct makes a product of a body that came with Nbsp's name and numbers.
+// A well-formed name is kept, and stands in for a heading that the body lacks
+// or hides, so that the file lands where an Nbsp slave would put it.
+func NewProduct(body []byte, name string, numbers feed.SBN) feed.Product {
+	p := feed.New(body, name)
+	p.SBN = numbers
+	h, ok := parseName(name)
+	if !ok {
+		return p
+	}
+	p.Name = name
+	p.Key, _, _ = strings.Cut(name, ".")
+	if !strings.EqualFold(p.Heading.Station, h.Station) {
+		p.Heading = feed.Heading{
+			WMOID: strings.ToUpper(h.WMOID), Station: strings.ToUpper(h.Station),
+			Time: h.Time, AWIPS: strings.ToUpper(h.AWIPS),
+		}
+	}
+	return p
+}
+
 // parseName takes a name apart as an Nbsp slave does, keeping its letter case.
 // Unlike that slave, it also refuses what is unsafe in a path or a line.
 func parseName(name string) (feed.Heading, bool) {
