@@ -27,6 +27,11 @@ type Node struct {
 	Sinks    []Sink    `json:"sinks"`
 	// Filtered counts products that acceptpatt turned away.
 	Filtered uint64 `json:"filtered"`
+
+	// The status monitor works these out from the rest.
+	Health Health `json:"health"`
+	Rate   Rate   `json:"rate"` // over the last minute
+	Losses []Loss `json:"losses"`
 }
 
 // Config is the result of the last attempt to load the configuration.
@@ -60,6 +65,10 @@ type Spool struct {
 	Refused    uint64  `json:"refused"` // too large, invalid, or no room
 	Evicted    uint64  `json:"evicted"` // removed before a known consumer had them
 	Damaged    uint64  `json:"damaged"`
+
+	// CoverSecs is the longest outage of a consumer that the spool can bridge
+	// at the present rate. The status monitor sets it once there is a rate.
+	CoverSecs *float64 `json:"cover_secs,omitempty"`
 }
 
 // Channel is one broadcast address.
@@ -149,6 +158,9 @@ type Client struct {
 	Backlog   Backlog   `json:"backlog"`
 	SentBytes uint64    `json:"sent_bytes"`
 	Lost      uint64    `json:"lost"` // products in the gaps that it met
+	// LossSecs is how long the client could take nothing more before it lost
+	// a product. The status monitor sets it, where it can tell.
+	LossSecs *float64 `json:"loss_secs,omitempty"`
 }
 
 // Sink is one local consumer: the plain files, a filter or an action.
