@@ -1,11 +1,5 @@
 package report
 
-import (
-	"strconv"
-	"strings"
-	"time"
-)
-
 // Health says whether all is well with a node, and if not, what to do.
 type Health struct {
 	Level    Level     `json:"level"` // that of the worst problem
@@ -61,26 +55,3 @@ const (
 	Evicted     Cause = "evicted"
 	Damaged     Cause = "damaged"
 )
-
-// Span words a duration for an operator, to two units: "45s", "3m 20s", "2d 4h".
-func Span(d time.Duration) string {
-	units := []struct {
-		name string
-		size time.Duration
-	}{{"d", 24 * time.Hour}, {"h", time.Hour}, {"m", time.Minute}, {"s", time.Second}}
-	d = max(d, 0).Round(time.Second)
-	for len(units) > 1 && d < units[0].size {
-		units = units[1:]
-	}
-	var parts []string
-	for i, unit := range units[:min(2, len(units))] {
-		if count := int(d / unit.size); count > 0 || i == 0 {
-			parts = append(parts, strconv.Itoa(count)+unit.name)
-		}
-		d %= unit.size
-	}
-	return strings.Join(parts, " ")
-}
-
-// Seconds turns one of a report's counts of seconds into a duration.
-func Seconds(secs float64) time.Duration { return time.Duration(secs * float64(time.Second)) }

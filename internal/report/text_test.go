@@ -19,3 +19,15 @@ func TestSpan(t *testing.T) {
 		}
 	}
 }
+
+func TestPrintable(t *testing.T) {
+	for text, want := range map[string]string{
+		`Zürich "a\b"`:        `Zürich "a\b"`,
+		"\x1b[2Jx\r\n\t":      `\x1b[2Jx\r\n\t`,
+		"\xff\u009b\u202etxt": `\xff\u009b\u202etxt`,
+	} {
+		if got := Printable(text); got != want {
+			t.Errorf("Printable(%q) = %s, want %s", text, got, want)
+		}
+	}
+}
