@@ -22,6 +22,9 @@ const (
 
 var errClosed = errors.New("the peer closed the connection")
 
+// endOf returns the cause of a session's end, given what the session returned.
+func endOf(err error) error { return cmp.Or(err, errClosed) }
+
 // A peer is the goroutine that dials one target, again and again.
 type peer struct {
 	address string
@@ -79,7 +82,7 @@ func (p *peer) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		_, target := p.current()
 		p.link.setState(report.Connecting, time.Time{})
-		cause := cmp.Or(target.Session(ctx, p.link), errClosed)
+		cause := endOf(target.Session(ctx, p.link))
 		if ctx.Err() != nil {
 			return
 		}
@@ -99,7 +102,7 @@ func (p *peer) run(ctx context.Context) {
 func (p *peer) wait(ctx context.Context, past record, ended time.Time) int {
 	for {
 		policy, target := p.current()
-		verdict, delay := policy.judge(past)
+		verdict, delay := judge(policy, past)
 		var due <-chan time.Time
 		switch {
 		case verdict == blacklist:
@@ -137,7 +140,7 @@ func (p *peer) tell(past record, cause error, told news) news {
 		return news{}
 	}
 	policy, _ := p.current()
-	verdict, delay := policy.judge(past)
+	verdict, delay := judge(policy, past)
 	now := news{verdict, rootCause(cause).Error()}
 	switch {
 	case now == told:

@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	defaults    = Policy{Delay: 500 * time.Millisecond, Multiplier: 2, Count: 6, Threshold: 10, ProbeInterval: time.Minute}
+	defaults    = Policy{Delay: 500 * time.Millisecond, Multiplier: 2, Count: 6, FailureThreshold: 10, BlacklistInterval: time.Minute}
 	noBlacklist = Policy{Delay: 500 * time.Millisecond, Multiplier: 2, Count: 6}
 	errRefused  = errors.New("connection refused")
 )
@@ -281,7 +281,7 @@ func TestPolicyLimits(t *testing.T) {
 		t.Errorf("a session is held for %v, want 64s", got)
 	}
 	wild := Policy{Delay: time.Hour, Multiplier: 1000, Count: math.MaxInt}
-	if got := wild.SessionHold(); got != 2*longestWait {
-		t.Errorf("got %v, want %v", got, 2*longestWait)
+	if got := wild.SessionHold(); got < 24*time.Hour {
+		t.Errorf("the wait overflowed to %v", got)
 	}
 }

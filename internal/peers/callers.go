@@ -1,0 +1,138 @@
+package peers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"example.com/nbspd/internal/report"
+)
+
+// maxCallers bounds the sessions that are held, since one listed host can call under any number of names.
+const maxCallers = 1024
+
+var errReplaced = errors.New("the peer has dialled again")
+
+// Callers keeps the sessions of the masters that dial this node. Such a
+// master cannot be redialled, so its session is held until it calls again.
+type Callers struct {
+	log hclog.Logger
+
+	mu      sync.Mutex
+	callers []*caller
+}
+
+type caller struct {
+	key  string
+	link *Link
+	// While a connection is up, hangUp ends it and done is then closed. Between
+	// connections both are nil, and expiry is running.
+	hangUp context.CancelCauseFunc
+	done   chan struct{}
+	expiry *time.Timer
+}
+
+// NewCallers returns an empty list of callers.
+func NewCallers(log hclog.Logger) *Callers { return &Callers{log: log} }
+
+// Serve runs the session of the master that key identifies, and then holds its
+// state for as long as policy says. A connection that the master has given up
+// on, and that still looks alive from here, is ended first.
+func (c *Callers) Serve(ctx context.Context, policy Policy, key string, session Session) error {
+	ctx, hangUp := context.WithCancelCause(ctx)
+	defer hangUp(nil)
+	caller, err := c.claim(key, hangUp)
+	if err != nil {
+		return err
+	}
+	err = session(ctx, caller.link)
+	cause := context.Cause(ctx)
+	if cause == nil {
+		cause = endOf(err)
+	}
+	caller.link.ended(cause)
+	if !errors.Is(cause, context.Canceled) {
+		caller.link.log.Warn("lost the connection from a master that dials this node", "held_for", policy.SessionHold(), "error", cause)
+	}
+	c.hold(caller, policy.SessionHold())
+	return err
+}
+
+func (c *Callers) claim(key string, hangUp context.CancelCauseFunc) (*caller, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for {
+		i := slices.IndexFunc(c.callers, func(other *caller) bool { return other.key == key })
+		if i < 0 {
+			if len(c.callers) >= maxCallers {
+				return nil, fmt.Errorf("%d masters have dialled this node already; forward to another", maxCallers)
+			}
+			i = len(c.callers)
+			c.callers = append(c.callers, &caller{key: key, link: newLink(c.log, key, false)})
+		}
+		caller := c.callers[i]
+		if caller.done == nil {
+			caller.stopExpiry()
+			caller.hangUp, caller.done = hangUp, make(chan struct{})
+			caller.link.setState(report.Connecting, time.Time{})
+			return caller, nil
+		}
+		caller.hangUp(errReplaced)
+		done := caller.done
+		c.mu.Unlock()
+		<-done
+		c.mu.Lock()
+	}
+}
+
+func (c *Callers) hold(held *caller, wait time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(held.done)
+	held.hangUp, held.done = nil, nil
+	held.link.setState(report.Waiting, time.Time{})
+	var expiry *time.Timer
+	expiry = time.AfterFunc(wait, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		// The master may have called just as the timer fired.
+		if held.expiry == expiry {
+			c.callers = slices.DeleteFunc(c.callers, func(other *caller) bool { return other == held })
+			held.link.log.Warn("master has not dialled again; its session is dropped")
+		}
+	})
+	held.expiry = expiry
+}
+
+func (c *caller) stopExpiry() {
+	if c.expiry != nil {
+		c.expiry.Stop()
+		c.expiry = nil
+	}
+}
+
+// Close drops the sessions that are held. Call it once every Serve has returned.
+func (c *Callers) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, caller := range c.callers {
+		caller.stopExpiry()
+	}
+	c.callers = nil
+}
+
+// Report returns the state of each caller, in the order of their first calls.
+func (c *Callers) Report() []report.Peer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	reports := make([]report.Peer, len(c.callers))
+	for i, caller := range c.callers {
+		reports[i] = caller.link.report()
+	}
+	return reports
+}
