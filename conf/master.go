@@ -159,7 +159,7 @@ func (m *Master) parseNbsp(text string, port int) error {
 }
 
 // maxRetries keeps timeout x retries well inside a Duration.
-const maxRetries = 1_000_000
+const maxRetries = 100_000
 
 func nbspFields(text string) []string {
 	return strings.Split(strings.ReplaceAll(text, ":", ","), ",")

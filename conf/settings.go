@@ -49,8 +49,13 @@ type Settings struct {
 	ActionFiles []string
 	// Ignored names the settings of Nbsp that were given and mean nothing here.
 	Ignored []string
+	// Warnings describe settings that are valid but probably not what was meant.
+	Warnings []string
 
-	origins map[string]Origin
+	program Program
+	entries []entry           // every setting, in the table's order
+	origins map[string]Origin // of those that were given
+	sources sources
 }
 
 // Node is the process as a whole.

@@ -70,12 +70,16 @@ func Compare(a, b string) int {
 	if !ok {
 		return strings.Compare(a, b)
 	}
-	switch y, ok := ParseNumber(b); {
-	case !ok:
+	y, ok := ParseNumber(b)
+	if !ok {
 		return strings.Compare(a, b)
-	case x.IsFloat || y.IsFloat:
-		return cmp.Compare(x.Float, y.Float)
-	default:
-		return cmp.Compare(x.Int, y.Int)
 	}
+	return x.compare(y)
+}
+
+func (n Number) compare(other Number) int {
+	if n.IsFloat || other.IsFloat {
+		return cmp.Compare(n.Float, other.Float)
+	}
+	return cmp.Compare(n.Int, other.Int)
 }

@@ -1,0 +1,159 @@
+package conf
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"github.com/hashicorp/go-hclog"
+)
+
+// sources are the places where Load looked for a file, and what it saw there.
+type sources struct {
+	stamps  snapshot
+	ruleDir string
+}
+
+type snapshot map[string]stamp
+
+// A stamp tells one version of a file from another. A missing file has the zero one.
+type stamp struct {
+	size, modified int64
+	mode           os.FileMode
+}
+
+// probe stamps the file at path and reports whether there is one. A dangling
+// link, or a folder that cannot be searched, counts as one so that reading it fails.
+func (s sources) probe(path string) bool {
+	info, err := os.Stat(path)
+	if err == nil {
+		s.stamps[path] = stamp{info.Size(), info.ModTime().UnixNano(), info.Mode()}
+		return true
+	}
+	s.stamps[path] = stamp{}
+	_, err = os.Lstat(path)
+	return err == nil || errors.Is(err, os.ErrPermission)
+}
+
+func (s sources) listRules() ([]string, error) {
+	entries, err := os.ReadDir(s.ruleDir)
+	var paths []string
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasSuffix(name, ".rc") && !strings.HasPrefix(name, ".") {
+			paths = append(paths, filepath.Join(s.ruleDir, name))
+		}
+	}
+	return paths, err
+}
+
+// look stamps the same places again.
+func (s sources) look() snapshot {
+	now := sources{stamps: snapshot{}}
+	rules, _ := s.listRules() // what cannot be listed has vanished
+	for _, path := range slices.AppendSeq(rules, maps.Keys(s.stamps)) {
+		now.probe(path)
+	}
+	return now.stamps
+}
+
+// lost returns a file that has been emptied or removed, or that is new and
+// still empty.
+func (s sources) lost(now snapshot) (string, bool) {
+	for _, path := range slices.Sorted(maps.Keys(now)) {
+		if now[path].size == 0 && now[path] != s.stamps[path] {
+			return path, true
+		}
+	}
+	return "", false
+}
+
+// Stale reports whether a file has changed since it was loaded. A reload that
+// finds this after reading rules and actions may have read half a file.
+func (s *Settings) Stale() bool { return !maps.Equal(s.sources.stamps, s.sources.look()) }
+
+const (
+	// settleTime is how long files must stay unchanged to count as saved.
+	settleTime = 500 * time.Millisecond
+	// rescanTime finds the changes that raise no event: behind a link, on a
+	// network file system, or in a folder that was replaced.
+	rescanTime = 5 * time.Second
+)
+
+// Watch calls onChange whenever the files behind the settings in force have
+// changed and settled, once for each such state, until ctx ends.
+//
+// It holds back while one of them is empty or gone, which is how a file looks
+// in the middle of being saved, and which would lift every rule in it. A reload
+// by hand confirms such a change, since it replaces the settings in force.
+func Watch(ctx context.Context, log hclog.Logger, inForce func() *Settings, onChange func()) {
+	if len(inForce().sources.stamps) == 0 {
+		<-ctx.Done()
+		return
+	}
+	var events <-chan fsnotify.Event
+	var faults <-chan error
+	notifier, err := fsnotify.NewWatcher()
+	if err != nil {
+		log.Warn("cannot watch the configuration; changes are found a few seconds late", "error", err)
+	} else {
+		defer notifier.Close()
+		events, faults = notifier.Events, notifier.Errors
+	}
+
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var pending, handled snapshot
+	soon := true // whether the timer is set to settleTime or less
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-events:
+		case <-faults: // an overflow is as good a hint as an event
+		case <-timer.C:
+			files := inForce().sources
+			if notifier != nil {
+				files.subscribe(notifier)
+			}
+			now := files.look()
+			switch soon = false; {
+			case maps.Equal(now, files.stamps) || maps.Equal(now, handled):
+			case !maps.Equal(now, pending):
+				pending, soon = now, true
+			default:
+				handled = now
+				if path, lost := files.lost(now); lost {
+					log.Warn("a configuration file is empty or gone; nothing is applied until it is back, or until nbspctl reload", "file", path)
+				} else {
+					onChange()
+				}
+			}
+			if timer.Reset(rescanTime); soon {
+				timer.Reset(settleTime)
+			}
+			continue
+		}
+		if !soon {
+			soon = true
+			timer.Reset(settleTime / 10)
+		}
+	}
+}
+
+// subscribe watches folders, since a watch on a file ends when an editor
+// replaces it. One that is missing is tried again after the next event.
+func (s sources) subscribe(notifier *fsnotify.Watcher) {
+	dirs := map[string]bool{s.ruleDir: true, filepath.Dir(s.ruleDir): true}
+	for path := range s.stamps {
+		dirs[filepath.Dir(path)] = true
+	}
+	for dir := range dirs {
+		_ = notifier.Add(dir)
+	}
+}
