@@ -164,18 +164,26 @@ func (p *Product) Path() string {
 // LDMID returns the identifier that LDM's patterns are written for:
 // "TTAAii CCCC DDHHMM [BBB] [/pAWIPS]". With no heading, it is the key.
 func (p *Product) LDMID() string {
+	var space [64]byte
+	return string(p.AppendLDMID(space[:0]))
+}
+
+// AppendLDMID appends LDMID to dst.
+func (p *Product) AppendLDMID(dst []byte) []byte {
 	h := &p.Heading
 	if h.IsZero() {
-		return p.Key
+		return append(dst, p.Key...)
 	}
-	var beforeBBB, beforeAWIPS string
+	dst = append(dst, h.WMOID...)
+	dst = append(append(dst, ' '), h.Station...)
+	dst = append(append(dst, ' '), h.Time...)
 	if h.BBB != "" {
-		beforeBBB = " "
+		dst = append(append(dst, ' '), h.BBB...)
 	}
 	if h.AWIPS != "" {
-		beforeAWIPS = " /p"
+		dst = append(append(dst, " /p"...), h.AWIPS...)
 	}
-	return h.WMOID + " " + h.Station + " " + h.Time + beforeBBB + h.BBB + beforeAWIPS + h.AWIPS
+	return dst
 }
 
 // safePunctuation means nothing to a path, a shell or a Tcl list.
