@@ -25,6 +25,8 @@ type Node struct {
 	Forwards []Peer    `json:"forwards"`
 	Server   Server    `json:"server"`
 	Sinks    []Sink    `json:"sinks"`
+	// Neighbours are the masters that discovery has heard of.
+	Neighbours []Neighbour `json:"neighbours,omitempty"`
 	// Filtered counts products that acceptpatt turned away.
 	Filtered uint64 `json:"filtered"`
 
@@ -125,6 +127,14 @@ type Peer struct {
 	Bytes       uint64        `json:"bytes"`
 	Gaps        uint64        `json:"gaps"`
 	Lost        uint64        `json:"lost"` // products in those gaps
+}
+
+// Neighbour is a master that was announced, or named in DNS.
+type Neighbour struct {
+	Name     string    `json:"name"`
+	Endpoint string    `json:"endpoint"`
+	Heard    time.Time `json:"heard"`
+	Relayed  bool      `json:"relayed"` // heard of through a connected node
 }
 
 // Server is the state of the feed server.
