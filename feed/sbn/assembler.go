@@ -1,7 +1,6 @@
 package sbn
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 	"time"
@@ -154,10 +153,7 @@ func (a *Assembler) partialFor(f *frame) *partial {
 			continue
 		}
 		a.open = slices.Delete(a.open, i, i+1)
-		// A new start, or other bytes for a block, show that the number is being used again.
-		data, had := p.has(f.block)
-		again := p.dropped && f.specific != nil || had && !bytes.Equal(data, f.data)
-		if !again || f.aborts() {
+		if !p.rejects(f) || f.aborts() {
 			return p
 		}
 		a.drop(p, MissingFrames)
@@ -174,10 +170,10 @@ func (a *Assembler) finish(p *partial, now time.Time) {
 		Retransmission: p.retransmission,
 	}
 	i := len(a.held)
-	for i > 0 && int32(p.lastFrame-a.held[i-1].lastFrame) < 0 {
+	for i > 0 && int32(p.topFrame-a.held[i-1].lastFrame) < 0 {
 		i--
 	}
-	a.held = slices.Insert(a.held, i, heldProduct{product, p.lastFrame, now})
+	a.held = slices.Insert(a.held, i, heldProduct{product, p.topFrame, now})
 }
 
 // release hands over the products that wait for no frame, and those that have

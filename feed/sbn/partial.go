@@ -10,7 +10,7 @@ import (
 )
 
 // firstReserve is the most memory that a product gets on its header's word alone.
-const firstReserve = 1 << 20
+const firstReserve = 256 << 10
 
 // A partial is a product whose blocks are arriving.
 type partial struct {
@@ -22,8 +22,9 @@ type partial struct {
 	early map[int][]byte // the blocks after it
 	held  int            // bytes in body and early
 
-	last      int    // the block with the end flag, or -1
-	lastFrame uint32 // the frame that it came in
+	last     int    // the block with the end flag, or -1
+	top      int    // the highest block so far
+	topFrame uint32 // the frame that it came in
 
 	// From block 0.
 	numbers        feed.SBN
@@ -51,6 +52,19 @@ func (p *partial) has(block int) (data []byte, ok bool) {
 	return p.body[p.ends[block-1]:p.ends[block]], true
 }
 
+// rejects reports whether a frame must belong to another product that has been
+// given the same number.
+func (p *partial) rejects(f *frame) bool {
+	if p.dropped {
+		return f.specific != nil
+	}
+	if data, had := p.has(f.block); had {
+		return !bytes.Equal(data, f.data)
+	}
+	// However frames arrive, an earlier block was sent in an earlier frame.
+	return f.block < p.top && int32(f.sequence-p.topFrame) > 0
+}
+
 // add copies in a block that has not arrived before.
 func (p *partial) add(f *frame) {
 	if s := f.specific; s != nil {
@@ -60,7 +74,10 @@ func (p *partial) add(f *frame) {
 		p.clear, p.compressed = f.clear, f.flags&flagCompressed != 0
 	}
 	if f.flags&flagEnd != 0 {
-		p.last, p.lastFrame = f.block, f.sequence
+		p.last = f.block
+	}
+	if f.block >= p.top {
+		p.top, p.topFrame = f.block, f.sequence
 	}
 	p.held += len(f.data)
 	if f.block != len(p.ends) {

@@ -87,6 +87,7 @@ type Channel struct {
 	Products    uint64    `json:"products"`
 	Incomplete  uint64    `json:"incomplete"`
 	Recovered   uint64    `json:"recovered"` // by a retransmission
+	Dropped     uint64    `json:"dropped"`   // whole products that the spool was too slow for, or failed to write
 }
 
 // Inbox is the state of the watched folder.
