@@ -19,8 +19,7 @@ type entry struct {
 	name   string
 	text   string // with no secret in it
 	origin Origin
-	live   bool
-	parsed any
+	parsed any // of a setting that is not live, to compare
 }
 
 func (s *Settings) entry(name string) *entry {
@@ -145,7 +144,11 @@ func (a *assignments) resolve() (*draft, error) {
 			if row.redact != nil {
 				text = row.redact(text)
 			}
-			d.entries = append(d.entries, entry{row.name, strings.TrimSpace(text), d.Origin(row.name), row.live, row.get()})
+			e := entry{name: row.name, text: strings.TrimSpace(text), origin: d.Origin(row.name)}
+			if !row.live {
+				e.parsed = row.get()
+			}
+			d.entries = append(d.entries, e)
 		}
 	}
 	return d, d.combine()

@@ -87,17 +87,21 @@ func (d *draft) combineChannels() error {
 		}
 		d.derive("multicastip", strings.Trim(fmt.Sprint(groups), "[]"), "multicastport")
 	}
+	blamed := "multicastport"
+	if !d.IsSet(blamed) {
+		blamed = "multicastip"
+	}
 	count := max(len(groups), len(ports))
 	switch {
 	case len(groups) != len(ports) && min(len(groups), len(ports)) != 1:
-		return d.Blame("multicastport", fmt.Errorf("%d ports for the %d addresses of multicastip; give one for each", len(ports), len(groups)))
+		return d.Blame(blamed, fmt.Errorf("%d ports for the %d addresses of multicastip; give one for each", len(ports), len(groups)))
 	case count > maxChannels:
-		return d.Blame("multicastport", fmt.Errorf("%d channels; give at most %d", count, maxChannels))
+		return d.Blame(blamed, fmt.Errorf("%d channels; give at most %d", count, maxChannels))
 	}
 	for i := range count {
 		channel := netip.AddrPortFrom(groups[i%len(groups)], uint16(ports[i%len(ports)]))
 		if channel.Port() != 0 && slices.Contains(d.Broadcast.Channels, channel) {
-			return d.Blame("multicastport", fmt.Errorf("channel %s is there twice; remove one", channel))
+			return d.Blame(blamed, fmt.Errorf("channel %s is there twice; remove one", channel))
 		}
 		d.Broadcast.Channels = append(d.Broadcast.Channels, channel)
 	}

@@ -60,6 +60,9 @@ func Load(program Program, path string, sets []string, masters ...string) (*Sett
 		if err := l.findRules(d); err != nil {
 			return nil, err
 		}
+		if !l.sources.anyFile() {
+			d.Warnings = append(d.Warnings, path+": there is no configuration file here, so the defaults apply; check -c")
+		}
 	}
 	d.ActionFiles, d.sources = l.actions, l.sources
 	return d.Settings, nil
@@ -167,63 +170,4 @@ func (l *loader) readINI(path, text string) error {
 		}
 	}
 	return nil
-}
-
-// ruleFiles are the places of the rules that are in Nbsp's syntax.
-type ruleFiles struct {
-	pre, rc, dir, post string
-	overrides          []string
-}
-
-func (l *loader) findRules(d *draft) error {
-	var files []string
-	if l.rules != "" {
-		files = append(files, l.rules)
-	}
-	// Each place gives the last of its candidates that exists.
-	r := d.rules
-	main := []string{r.rc}
-	for _, dir := range r.overrides {
-		main = append(main, filepath.Join(dir, filepath.Base(r.rc)))
-	}
-	l.sources.ruleDir = l.locate(r.dir)
-	extra, err := l.sources.listRules()
-	if err != nil && (d.IsSet("netfilter(rcdir)") || !errors.Is(err, os.ErrNotExist)) {
-		return inifile.Errorf(l.sources.ruleDir, 0, "the rules cannot be listed: %w; check netfilter(rcdir) and the folder's permissions", errors.Unwrap(err))
-	}
-	for _, place := range []struct {
-		setting     string
-		candidates  []string
-		thenInOrder []string
-	}{{"netfilter(prerc)", []string{r.pre}, nil}, {"netfilter(rc)", main, extra}, {"netfilter(postrc)", []string{r.post}, nil}} {
-		found := ""
-		for _, candidate := range place.candidates {
-			if path := l.locate(candidate); l.sources.probe(path) {
-				found = path
-			}
-		}
-		if found != "" {
-			files = append(files, found)
-		} else if d.IsSet(place.setting) {
-			return d.Blame(place.setting, errors.New("there is no such file; correct the path or remove the line"))
-		}
-		for _, path := range place.thenInOrder {
-			l.sources.probe(path)
-			files = append(files, path)
-		}
-	}
-	switch {
-	case d.Netfilter.Enabled:
-		d.Netfilter.Files = files
-	case files != nil:
-		d.warn("feature(netfilter)", "the rules in "+files[0]+" are switched off, and every client gets everything")
-	}
-	return nil
-}
-
-func (l *loader) locate(path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(l.dir, path)
 }

@@ -44,7 +44,7 @@ func iniValue(text string) string {
 func NeedsRestart(old, next *Settings) []string {
 	var names []string
 	for i, e := range old.entries {
-		if !e.live && !reflect.DeepEqual(e.parsed, next.entries[i].parsed) {
+		if !reflect.DeepEqual(e.parsed, next.entries[i].parsed) {
 			names = append(names, e.name)
 		}
 	}

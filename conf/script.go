@@ -30,7 +30,7 @@ type helper struct {
 // through a variable.
 const (
 	maxProduced = 4 * inifile.MaxSize
-	maxExprs    = 50
+	maxExprs    = 20
 )
 
 func (in *interpreter) run(file, text string) error {

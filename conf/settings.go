@@ -3,6 +3,8 @@
 // shipped with the daemons lie beside it.
 package conf
 
+//go:generate go test -run TestGeneratedFiles -update
+
 import (
 	"io/fs"
 	"net"

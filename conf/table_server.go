@@ -18,7 +18,7 @@ func (d *draft) serverSettings() []setting {
 		fixed("feature(nbs2server)", "0", boolValue(&s.NBS2), "Whether to serve NBS2, which sends the paths of plain files."),
 		fixed("servername", "", bind(&s.Host, "host", parseServerName), "The address to listen on. Empty or `**`: all. `*`: all of IPv4."),
 		fixed("serverport", "2210", bind(&s.Port, "port", parsePort), "The port of all three protocols. 0: a free one."),
-		live("server_maxclients", "-1", orWord(intValue(&s.MaxClients, 0, math.MaxInt32), &s.MaxClients, "-1", 0), "The most clients at once. -1 or 0: no limit."),
+		live("server_maxclients", "-1", orWord(intValue(&s.MaxClients, 1, math.MaxInt32), &s.MaxClients, "-1", 0), "The most clients at once. -1: no limit."),
 		live("server_so_sndbuf", "-1", bufferValue(&s.SendBuffer), "The send buffer of a client's connection. -1 lets the system tune it."),
 		live("server_clientid_timeout_secs", "10", timeout(&s.ClientIDTimeout, time.Second), "How long a new connection has to say what it is."),
 		live("client_write_timeout_ms", "5000", timeout(&t.WriteTimeout, time.Millisecond), "A client that takes nothing for this time x (retry + 1) is disconnected."),
@@ -123,10 +123,18 @@ func (d *draft) ruleSettings() []setting {
 		live("netfilter(rcdir)", "rc.d/net", required(textValue(&r.dir, "path")), "A folder of further `*.rc` files, read in the order of their names."),
 		live("netfilter(prerc)", "netfilterpre.rc", required(textValue(&r.pre, "path")), "Rules that come before all those."),
 		live("netfilter(postrc)", "netfilterpost.rc", required(textValue(&r.post, "path")), "Rules that come after all those."),
+		live("netfilter(allowdefault)", "0", bind(new(bool), "0", parseAllowDefault), "What no rule allows is denied, so only 0 is accepted."),
 		fixed("acceptpatt", acceptAll, acceptValue(&d.Accept.Input), "The products that are taken from the broadcast and from NBS1 masters."),
 		live("filterqacceptpatt", acceptAll, acceptValue(&d.Accept.Filters), "The products that go to filters."),
 		live("serverqacceptpatt", acceptAll, acceptValue(&d.Accept.Server), "The products that go to clients."),
 	}
+}
+
+func parseAllowDefault(text string) (bool, error) {
+	if text != "0" {
+		return false, errors.New("only 0 is supported; allow everything in a first rule instead, as nbspctl import does")
+	}
+	return false, nil
 }
 
 func (d *draft) tlsSettings() []setting {

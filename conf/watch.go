@@ -41,6 +41,15 @@ func (s sources) probe(path string) bool {
 	return err == nil || errors.Is(err, os.ErrPermission)
 }
 
+func (s sources) anyFile() bool {
+	for _, seen := range s.stamps {
+		if seen != (stamp{}) {
+			return true
+		}
+	}
+	return false
+}
+
 func (s sources) listRules() ([]string, error) {
 	entries, err := os.ReadDir(s.ruleDir)
 	var paths []string
@@ -106,44 +115,62 @@ func Watch(ctx context.Context, log hclog.Logger, inForce func() *Settings, onCh
 		events, faults = notifier.Events, notifier.Errors
 	}
 
-	timer := time.NewTimer(0)
+	w := &watcher{log: log, onChange: onChange}
+	timer, wait := time.NewTimer(0), time.Duration(0)
 	defer timer.Stop()
-	var pending, handled snapshot
-	soon := true // whether the timer is set to settleTime or less
 	for {
 		select {
 		case <-ctx.Done():
 			return
+		case <-timer.C:
+			settings := inForce()
+			if notifier != nil {
+				settings.sources.subscribe(notifier)
+			}
+			wait = w.check(settings)
+			timer.Reset(wait)
+			continue
 		case <-events:
 		case <-faults: // an overflow is as good a hint as an event
-		case <-timer.C:
-			files := inForce().sources
-			if notifier != nil {
-				files.subscribe(notifier)
-			}
-			now := files.look()
-			switch soon = false; {
-			case maps.Equal(now, files.stamps) || maps.Equal(now, handled):
-			case !maps.Equal(now, pending):
-				pending, soon = now, true
-			default:
-				handled = now
-				if path, lost := files.lost(now); lost {
-					log.Warn("a configuration file is empty or gone; nothing is applied until it is back, or until nbspctl reload", "file", path)
-				} else {
-					onChange()
-				}
-			}
-			if timer.Reset(rescanTime); soon {
-				timer.Reset(settleTime)
-			}
-			continue
 		}
-		if !soon {
-			soon = true
-			timer.Reset(settleTime / 10)
+		// Events never put a look off: a log in the same folder raises them for ever.
+		if wait == rescanTime {
+			wait = settleTime / 10
+			timer.Reset(wait)
 		}
 	}
+}
+
+type watcher struct {
+	log      hclog.Logger
+	onChange func()
+	pending  snapshot  // at the last look
+	handled  snapshot  // at the last call or warning
+	against  *Settings // what was in force then
+}
+
+// check looks at the files and returns when to look again.
+func (w *watcher) check(inForce *Settings) time.Duration {
+	now, before := inForce.sources.look(), w.pending
+	w.pending = now
+	// After a refusal even a return to the files in force is news.
+	known := inForce.sources.stamps
+	if w.against == inForce {
+		known = w.handled
+	}
+	switch {
+	case maps.Equal(now, known):
+		return rescanTime
+	case !maps.Equal(now, before):
+		return settleTime
+	}
+	w.handled, w.against = now, inForce
+	if path, lost := inForce.sources.lost(now); lost {
+		w.log.Warn("a configuration file is empty or gone; nothing is applied until it is back, or until nbspctl reload", "file", path)
+	} else {
+		w.onChange()
+	}
+	return rescanTime
 }
 
 // subscribe watches folders, since a watch on a file ends when an editor

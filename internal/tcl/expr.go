@@ -96,16 +96,17 @@ func (p *parser) conditional() (Expr, error) {
 }
 
 func (p *parser) binary(lowest int) (Expr, error) {
-	defer func() { p.depth-- }()
-	if err := p.descend(); err != nil {
-		return nil, err
-	}
+	// Each operator of a chain deepens the tree, which others walk recursively.
+	defer func(depth int) { p.depth = depth }(p.depth)
 	x, err := p.unary()
 	for err == nil {
 		p.skip(spaces)
 		op, precedence := p.operator()
 		if precedence < lowest {
 			break
+		}
+		if err := p.descend(); err != nil {
+			return nil, err
 		}
 		b := Binary{Line: p.line, Op: p.take(len(op)), X: x}
 		if op != "**" { // which alone groups to the right

@@ -107,7 +107,7 @@ func Parse(text string, line int) ([]Command, error) {
 }
 
 // maxDepth bounds the nesting of brackets, indexes and operators.
-const maxDepth = 1000
+const maxDepth = 10000
 
 const blanks = " \t\v\f\r"
 
