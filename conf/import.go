@@ -156,8 +156,8 @@ func (i *Imported) addRules(sets []ruleSet) {
 		return
 	}
 	if len(sets) > 0 && !slices.ContainsFunc(sets, func(set ruleSet) bool { return set.conditions != nil }) {
-		// Nbsp denies everything if it has no rules, and nbspd allows it.
-		sets[0].conditions, sets[0].actions = []string{"1"}, []string{"set allow(0) 0"}
+		// With no rules Nbsp gives its default verdict, and nbspd allows all.
+		sets[0].conditions, sets[0].actions = []string{"0"}, []string{"break"}
 	}
 	for _, set := range sets {
 		var b strings.Builder
@@ -165,7 +165,7 @@ func (i *Imported) addRules(sets []ruleSet) {
 		for n, condition := range set.conditions {
 			fmt.Fprintf(&b, "\nlappend cond %s\nlappend action %s\n", tcl.Quote(condition), tcl.Quote(set.actions[n]))
 		}
-		i.Files[set.place] += b.String()
+		i.Files[set.place] = b.String()
 	}
 }
 

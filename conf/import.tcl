@@ -67,8 +67,9 @@ evaluate filter [list \
     common(confdir) $dir common(rcdir) $dir/rc.d common(libdir) $libexec common(localconfdirs) $local \
     netfilter(rc) $dir/netfilter.rc netfilter(rcdir) $dir/rc.d/net netfilter(localconfdirs) $local \
     netfilter(prerc) $dir/netfilterpre.rc netfilter(postrc) $dir/netfilterpost.rc \
-    netfilter(lib) $libexec/netfilter.lib netfilter(rcfiles) {} netfilter(allowdefault) 0] $netfilterFiles
+    netfilter(lib) $libexec/netfilter.lib netfilter(rcfiles) {} netfilter(allowdefault) 0 netfilter(dobody) 1] $netfilterFiles
 array set netfilter [filter eval {array get netfilter}]
+foreach key {allowdefault dobody} { dict set variables netfilter($key) $netfilter($key) }
 
 set main $netfilter(rc)
 foreach folder $netfilter(localconfdirs) {
@@ -82,9 +83,6 @@ foreach path [lsort [glob -nocomplain -directory $netfilter(rcdir) *.rc]] {
 lappend places netfilterpost.rc $netfilter(postrc)
 
 set rules {}
-if {$netfilter(allowdefault)} {
-    lappend rules netfilterpre.rc netfilter(allowdefault) 1 [list {set allow(0) 1}]
-}
 foreach {place path} $places {
     if {[file exists $path]} {
         filter eval {set cond {}; set action {}}

@@ -66,21 +66,19 @@ func TestImportFlattensRules(t *testing.T) {
 		"site/netfilter.rc", `foreach host $barred { lappend cond {$rc(cat) == 1}; lappend action "set allow($host) 0" }`,
 		"rc.d/net/x.rc", "")...)
 	must(t, err)
-	same(t, "files", slices.Sorted(maps.Keys(imported.Files)), []string{featuresFile, mainFile, "netfilter.rc", "netfilterpre.rc", "rc.d/net/x.rc"})
-	for name, want := range map[string]string{
-		"netfilterpre.rc": "\nlappend cond 1\nlappend action {set allow(0) 1}\n",
-		"netfilter.rc": "\nlappend cond {$rc(cat) == 1}\nlappend action {set allow(a) 0}\n" +
-			"\nlappend cond {$rc(cat) == 1}\nlappend action {set allow(b) 0}\n",
-	} {
-		_, rules, _ := strings.Cut(imported.Files[name], "\n")
-		same(t, name, rules, want)
+	same(t, "files", slices.Sorted(maps.Keys(imported.Files)), []string{featuresFile, mainFile, "netfilter.rc", "rc.d/net/x.rc"})
+	_, rules, _ := strings.Cut(imported.Files["netfilter.rc"], "\n")
+	same(t, "rules", rules, "\nlappend cond {$rc(cat) == 1}\nlappend action {set allow(a) 0}\n"+
+		"\nlappend cond {$rc(cat) == 1}\nlappend action {set allow(b) 0}\n")
+	if !strings.Contains(imported.Files[mainFile], "set netfilter(allowdefault) 1") {
+		t.Errorf("the default verdict is lost:\n%s", imported.Files[mainFile])
 	}
 }
 
 func TestImportKeepsASiteWithNoRulesClosed(t *testing.T) {
 	imported, err := importFiles(t, append(wrappers, "site/netfilter.rc", "# nobody")...)
 	must(t, err)
-	if rules := imported.Files["netfilter.rc"]; !strings.Contains(rules, "set allow(0) 0") {
+	if rules := imported.Files["netfilter.rc"]; !strings.Contains(rules, "lappend cond 0") {
 		t.Errorf("the rules are %q", rules)
 	}
 }

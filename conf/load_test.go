@@ -110,12 +110,12 @@ func TestLaterSettingsWin(t *testing.T) {
 		"defaults/nbspd.conf", "set serverport 3\nset retry_count [expr $retry_count + 1]",
 		"site/features.conf", "set servertype 6",
 		"site/nbspd.conf", "\n\nset serverport 4\nset log_level debug\nset dbcachemb 1\nset dbcachemb 2",
-		"site/netfilter.conf", "set netfilter(dobody) 0")
+		"site/netfilter.conf", "set netfilter(dobody) 0; set netfilter(dosat) 1")
 	s := mustLoad(t, dir, "log_level=warn")
 	same(t, "values", []any{s.Server.Port, s.Retry.Count, s.Server.NBS1, s.Server.NBS2, s.Inbox.Dir}, []any{4, 3, false, true, "/a/inbox"})
 	same(t, "origins", fmt.Sprint(s.Origin("serverport"), s.Origin("log_level"), s.Origin("umask")), dir+"/site/nbspd.conf:3 --set default")
-	same(t, "ignored", s.Ignored, []string{"feature(emwinserver)", "dbcachemb", "netfilter(dobody)"})
-	same(t, "rules", s.Netfilter.Files, nil)
+	same(t, "ignored", s.Ignored, []string{"feature(emwinserver)", "dbcachemb", "netfilter(dosat)"})
+	same(t, "rules", s.Netfilter, Netfilter{Enabled: true})
 	wantError(t, s.Blame("serverport", errors.New("taken")), dir+"/site/nbspd.conf:3: serverport: taken")
 }
 
@@ -206,7 +206,6 @@ func TestBadFiles(t *testing.T) {
 		{"tls_cert = a.pem", "set tls_key"},
 		{"tls_client_auth = required", "set tls_cert, tls_key and tls_ca"},
 		{"set netfilter(prerc) gone.rc", ":1: netfilter(prerc): there is no such file"},
-		{"set netfilter(allowdefault) 1", "only 0 is supported"},
 		{"\xff\xfes\x00e\x00t\x00", "save it as UTF-8"},
 	} {
 		dir := folder(t, mainFile, c[0])

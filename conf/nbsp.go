@@ -21,7 +21,7 @@ var ignored = strings.Fields(`
 	home startscript stopscript scheduler httpd netfilter
 	feature(emwinserver) emwinfilter emwinfilter_fifo emwinfilter_read_timeout_secs emwinfilter_always
 	emwinacceptpatt nbs1acceptpatt nbs2acceptpatt rtxdbacceptpatt
-	netfilter(conf) netfilter(lib) netfilter(dobody) netfilter(dogrib) netfilter(dorad) netfilter(dosat)
+	netfilter(conf) netfilter(lib) netfilter(dogrib) netfilter(dorad) netfilter(dosat)
 
 	spooldb_fname cspoolbdb_dir cspoolbdb_name cspoolbdb_mode cspoolbdb_dbcache_mb cspoolbdb_ndb
 	cspoolbdb_nslots cspoolbdb_maxsize_per128 mspoolbdb_nslots mspoolbdb_dbstats_logfile

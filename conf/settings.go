@@ -340,6 +340,10 @@ type Netfilter struct {
 	// Files are the netfilter.conf that holds rules, if any, and then the
 	// netfilter.rc files in the order of evaluation. Empty unless Enabled.
 	Files []string
+
+	// These two apply to netfilter.rc alone.
+	AllowDefault bool // the verdict that its rules start from
+	Body         bool // whether its rules see rc(body)
 }
 
 // An Origin is where a setting got its value.

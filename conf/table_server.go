@@ -123,18 +123,12 @@ func (d *draft) ruleSettings() []setting {
 		live("netfilter(rcdir)", "rc.d/net", required(textValue(&r.dir, "path")), "A folder of further `*.rc` files, read in the order of their names."),
 		live("netfilter(prerc)", "netfilterpre.rc", required(textValue(&r.pre, "path")), "Rules that come before all those."),
 		live("netfilter(postrc)", "netfilterpost.rc", required(textValue(&r.post, "path")), "Rules that come after all those."),
-		live("netfilter(allowdefault)", "0", bind(new(bool), "0", parseAllowDefault), "What no rule allows is denied, so only 0 is accepted."),
+		live("netfilter(allowdefault)", "0", boolValue(&d.Netfilter.AllowDefault), "Whether those rules allow a product that none of them decides."),
+		live("netfilter(dobody)", "1", boolValue(&d.Netfilter.Body), "Whether they see a product's first bytes in rc(body)."),
 		fixed("acceptpatt", acceptAll, acceptValue(&d.Accept.Input), "The products that are taken from the broadcast and from NBS1 masters."),
 		live("filterqacceptpatt", acceptAll, acceptValue(&d.Accept.Filters), "The products that go to filters."),
 		live("serverqacceptpatt", acceptAll, acceptValue(&d.Accept.Server), "The products that go to clients."),
 	}
-}
-
-func parseAllowDefault(text string) (bool, error) {
-	if text != "0" {
-		return false, errors.New("only 0 is supported; allow everything in a first rule instead, as nbspctl import does")
-	}
-	return false, nil
 }
 
 func (d *draft) tlsSettings() []setting {
