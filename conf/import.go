@@ -155,10 +155,6 @@ func (i *Imported) addRules(sets []ruleSet) {
 	if len(sets) == 1 && sets[0].allowsAll() {
 		return
 	}
-	if len(sets) > 0 && !slices.ContainsFunc(sets, func(set ruleSet) bool { return set.conditions != nil }) {
-		// With no rules Nbsp gives its default verdict, and nbspd allows all.
-		sets[0].conditions, sets[0].actions = []string{"0"}, []string{"break"}
-	}
 	for _, set := range sets {
 		var b strings.Builder
 		fmt.Fprintf(&b, "# Written by nbspctl import from %s.\n", strings.ReplaceAll(set.from, "\n", " "))

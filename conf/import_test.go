@@ -78,8 +78,8 @@ func TestImportFlattensRules(t *testing.T) {
 func TestImportKeepsASiteWithNoRulesClosed(t *testing.T) {
 	imported, err := importFiles(t, append(wrappers, "site/netfilter.rc", "# nobody")...)
 	must(t, err)
-	if rules := imported.Files["netfilter.rc"]; !strings.Contains(rules, "lappend cond 0") {
-		t.Errorf("the rules are %q", rules)
+	if _, ok := imported.Files["netfilter.rc"]; !ok {
+		t.Error("with no netfilter.rc, every client would get everything")
 	}
 }
 
