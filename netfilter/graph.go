@@ -3,7 +3,6 @@ package netfilter
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"example.com/nbspd/feed"
 )
@@ -63,13 +62,12 @@ func (x *index) branch(c cond, client Client, yes, no *node) *node {
 
 func (x *index) branchOnPattern(pt *pattern, yes, no *node) *node {
 	at, indexed := x.places[pt]
-	if pt.field.cost == costBody && pt.literal != "" {
-		// Over a body, a vectorised search is many times faster than an automaton.
+	if pt.needle.text != "" {
 		if indexed {
 			yes = &node{yes: yes, no: no, place: at}
 		}
 		return &node{yes: yes, no: no, test: func(p *feed.Product, buf *buffer) bool {
-			return strings.Contains(pt.field.text(p, buf), pt.literal)
+			return pt.needle.in(pt.field.text(p, buf))
 		}}
 	}
 	if no.yes == yes && no.test == nil && no.bank == at.bank {

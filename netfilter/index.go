@@ -46,7 +46,7 @@ func newIndex(patterns []*pattern, work int) *index {
 	var fields []*field
 	byField := map[*field][]*pattern{}
 	for _, pt := range patterns {
-		if pt.plain && pt.field.cost == costBody {
+		if pt.plain {
 			continue // the graph searches for these itself
 		}
 		if byField[pt.field] == nil {

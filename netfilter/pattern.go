@@ -19,10 +19,9 @@ type pattern struct {
 	field *field
 	re    *regexp.Regexp
 	prog  *syntax.Prog
-	// literal is text that every match contains, or "". If plain, it is all
-	// that the pattern asks for.
-	literal string
-	plain   bool
+	// needle is set only for a body. If plain, it is all that the pattern asks for.
+	needle needle
+	plain  bool
 }
 
 func newPattern(f *field, expr string, flags syntax.Flags) (*pattern, error) {
@@ -46,8 +45,12 @@ func newPattern(f *field, expr string, flags syntax.Flags) (*pattern, error) {
 	if err != nil {
 		return nil, err
 	}
-	literal := requiredLiteral(tree)
-	return &pattern{f, re, prog, literal, literal != "" && tree.Op == syntax.OpLiteral}, nil
+	pt := &pattern{field: f, re: re, prog: prog}
+	if f.cost == costBody {
+		pt.needle = needleOf(tree)
+		pt.plain = tree.Op == syntax.OpLiteral && len(pt.needle.text) == len(tree.Rune)
+	}
+	return pt, nil
 }
 
 func (pt *pattern) holds(_ Client, p *feed.Product) bool {
@@ -80,26 +83,6 @@ func expandedSize(tree *syntax.Regexp) int {
 		size *= max(tree.Min, tree.Max, 1)
 	}
 	return size
-}
-
-// requiredLiteral returns the longest case-sensitive ASCII text that it can
-// show to be part of every match.
-func requiredLiteral(tree *syntax.Regexp) string {
-	longest := ""
-	switch tree.Op {
-	case syntax.OpLiteral:
-		if text := string(tree.Rune); tree.Flags&syntax.FoldCase == 0 && isASCII(text) {
-			longest = text
-		}
-	case syntax.OpConcat, syntax.OpCapture, syntax.OpPlus:
-		for _, sub := range tree.Sub {
-			if text := requiredLiteral(sub); len(text) > len(longest) {
-				longest = text
-			}
-		}
-	default:
-	}
-	return longest
 }
 
 func isASCII(text string) bool {
