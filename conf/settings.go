@@ -172,10 +172,10 @@ type Files struct {
 
 // Filters are the programs that get a line for each product.
 type Filters struct {
-	Enabled          bool
-	Programs         []string // filterlist, or else those that feature(...) enables
-	DevDir           string   // empty: none
-	FifoWriteTimeout time.Duration
+	Enabled  bool
+	Programs []string      // filterlist, or else those that feature(...) enables
+	DevDir   string        // empty: none
+	Timeout  time.Duration // how long a filter may leave a line unread
 }
 
 // Accept holds Nbsp's pattern lists. Nil accepts all; empty rejects all.

@@ -98,7 +98,7 @@ func (d *draft) filterSettings() []setting {
 		live("feature(filterserver)", "1", boolValue(&f.Enabled), "Whether filters run at all."),
 		live("filterlist", "", wordsValue(&f.Programs, "commands", ":"), "Programs that get a line for each product. Where set, it replaces the features below."),
 		live("devdir", "", pathValue(&f.DevDir), "A folder whose programs and fifos are filters too. Empty: none."),
-		live("fifo_write_timeout_ms", "500", timeout(&f.FifoWriteTimeout, time.Millisecond), "How long one write to a fifo in devdir may wait."),
+		live("filter_timeout_secs", "60", timeout(&f.Timeout, time.Second), "How long a filter may leave a line unread before it is killed and started again."),
 		live("filterdir", "/usr/local/libexec/nbsp", required(pathValue(&d.filterDir)), "Where Nbsp's own filters are installed. For each feature below, 1 runs the program of that name, and 2 its -manager."),
 	}
 	for i, name := range stockFilters {
