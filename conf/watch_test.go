@@ -2,8 +2,10 @@ package conf
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -92,6 +94,25 @@ func TestWatchHoldsBackWhileAFileIsEmptyOrGone(t *testing.T) {
 	w.inForce.Store(mustLoad(t, w.dir)) // a reload by hand
 	write(t, w.path(mainFile), "serverport = 333")
 	w.waitPort(t, 333)
+}
+
+func TestWatchWaitsForAWriterThatPauses(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells when a file is closed")
+	}
+	w := watch(t, mainFile, "serverport = 1")
+	write(t, w.path(mainFile), "serverport = 22")
+	w.waitPort(t, 22) // by now the watch is in place
+
+	file, err := os.Create(w.path(mainFile))
+	must(t, err)
+	_, err = file.WriteString("serverport = 3")
+	must(t, err)
+	need.Eventually(t, "a line in the log", func() bool { return w.warnings.Load() == 1 })
+	_, err = file.WriteString("33\n")
+	must(t, errors.Join(err, file.Close()))
+	w.waitPort(t, 333)
+	same(t, "reloads", w.calls.Load(), 2)
 }
 
 func TestWatchReportsABadFileOnceAndItsRepair(t *testing.T) {
