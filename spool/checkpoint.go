@@ -1,0 +1,126 @@
+package spool
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"example.com/nbspd/feed"
+	"example.com/nbspd/spool/seen"
+)
+
+const checkpointKey = "checkpoint"
+
+// A checkpoint is the part of the spool's state that is not in its log, or
+// would take long to find there. It only ever describes durable products.
+type checkpoint struct {
+	// Newest keeps sequence numbers from being used again when their records are gone.
+	Newest feed.Position
+	// InMemory says that products were in memory, and Clean that none came after Newest.
+	InMemory, Clean bool
+	// Evicted says that the log was already without the newest product.
+	Evicted   bool
+	Upstreams map[string]feed.Position
+}
+
+func (s *Spool) saveLoop(ctx context.Context) {
+	every(ctx, syncInterval, s.saveNow, func() {
+		if err := s.save(false); err != nil && ctx.Err() == nil {
+			s.log.Warn("cannot save the node's state; after a crash some products may be repeated", "cause", err)
+		}
+	})
+}
+
+// save writes the checkpoint, the identities and the other parts' records.
+func (s *Spool) save(closing bool) error {
+	s.mu.Lock()
+	c := checkpoint{
+		Newest:    s.before(s.next),
+		InMemory:  s.used[inMemory].bytes > 0 || s.settings.Type.InMemory(),
+		Clean:     closing,
+		Evicted:   !s.holds(s.next-1) && s.next > 1,
+		Upstreams: maps.Clone(s.upstreams.now),
+	}
+	receipt := Receipt{spool: s, through: s.next - 1, failures: s.failures}
+	synced := s.durable >= receipt.through
+	s.mu.Unlock()
+
+	if !synced && !closing {
+		// The syncer stops with this goroutine, so the wait needs an end of its own.
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		synced = receipt.Sync(ctx) == nil
+	}
+	s.mu.Lock()
+	if synced = synced && s.failures == receipt.failures; synced {
+		s.upstreams.durable = c.Upstreams
+	}
+	durable := s.durable
+	s.mu.Unlock()
+	if synced {
+		s.saved.Put(checkpointKey, c)
+	}
+
+	forgotten, err := s.seen.Flush(durable, s.now())
+	if forgotten > 0 {
+		s.log.Warn("forgot identities early; repeats of those products would be stored again", "identities", forgotten, "age", seen.Age)
+	}
+	return errors.Join(err, s.state.Flush())
+}
+
+// upstreams are this node's positions in the spools of its masters, each
+// under the name of the source that reads it.
+type upstreams struct {
+	now     map[string]feed.Position
+	durable map[string]feed.Position
+	source  map[feed.SpoolID]string
+}
+
+// advance notes a product from a master. A spool that no source has claimed,
+// as when the checkpoint was lost, goes under its own name until one does.
+func (u *upstreams) advance(p feed.Position) {
+	if p.IsZero() {
+		return
+	}
+	source, ok := u.source[p.Spool]
+	if !ok {
+		source = feed.Position{Spool: p.Spool}.String()
+		u.source[p.Spool] = source
+	}
+	u.now[source] = p
+}
+
+func (u *upstreams) set(source string, p feed.Position) {
+	delete(u.source, u.now[source].Spool)
+	delete(u.now, u.source[p.Spool])
+	u.now[source], u.source[p.Spool] = p, source
+}
+
+// rewind goes back to the positions whose products are known to be on disk.
+func (u *upstreams) rewind() {
+	u.now, u.source = map[string]feed.Position{}, map[feed.SpoolID]string{}
+	for source, p := range u.durable {
+		u.set(source, p)
+	}
+}
+
+// Upstream returns this node's position in the spool with that identity,
+// wherever it was met before. Failing that it returns the position last set
+// for source, which tells a master that its spool has changed, or else zero.
+func (s *Spool) Upstream(source string, id feed.SpoolID) feed.Position {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if known, ok := s.upstreams.source[id]; ok {
+		source = known
+	}
+	return s.upstreams.now[source]
+}
+
+// SetUpstream records that every product up to p has been appended or was not
+// wanted. A stored product's own Position is recorded with it.
+func (s *Spool) SetUpstream(source string, p feed.Position) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.upstreams.set(source, p)
+}

@@ -1,0 +1,38 @@
+package spool
+
+import (
+	"context"
+
+	"example.com/nbspd/feed"
+)
+
+// A Verification is the result of checking every record.
+type Verification struct {
+	Products uint64     `json:"products"`
+	Bytes    uint64     `json:"bytes"`
+	Damaged  []feed.Gap `json:"damaged"`
+}
+
+// Verify reads all that the spool holds now and checks its checksums.
+func (s *Spool) Verify(ctx context.Context) (Verification, error) {
+	var v Verification
+	r, last := s.NewReader(feed.Position{}, nil), s.Newest().Seq
+	defer r.Close()
+	for r.Position().Seq < last {
+		batch, err := r.Read()
+		if err != nil {
+			return v, err
+		}
+		if ctx.Err() != nil {
+			return v, context.Cause(ctx)
+		}
+		if batch.Gap != nil && batch.Gap.Reason == feed.GapDamaged {
+			v.Damaged = append(v.Damaged, *batch.Gap)
+		}
+		for i := range batch.Products {
+			v.Products++
+			v.Bytes += uint64(batch.Products[i].Size)
+		}
+	}
+	return v, nil
+}
