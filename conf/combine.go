@@ -14,7 +14,6 @@ import (
 
 // combine works out and checks what depends on several settings.
 func (d *draft) combine() error {
-	d.Fifo.RecordTimeout = d.Slave.Link.ReadTimeout
 	d.Discovery.Group = netip.AddrPortFrom(d.discoveryGroup, uint16(d.discoveryPort))
 	d.combineFilters()
 	for _, step := range []func() error{d.combineSpool, d.combineChannels, d.combineMasters, d.checkFolders, d.checkTLS} {

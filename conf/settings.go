@@ -152,13 +152,11 @@ type Inbox struct {
 	Rescan time.Duration
 }
 
-// Fifo is the infeed fifo. Mode, Group and RecordTimeout also serve the fifos
-// among Slave.Masters.
+// Fifo is the infeed fifo. Mode and Group also serve the fifos among Slave.Masters.
 type Fifo struct {
-	Path          string
-	Mode          fs.FileMode
-	Group         string        // empty: the daemon's
-	RecordTimeout time.Duration // for a record that is left unfinished
+	Path  string
+	Mode  fs.FileMode
+	Group string // empty: the daemon's
 }
 
 // Files is the tree of plain product files.

@@ -2,9 +2,11 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -49,7 +51,7 @@ type Proxy struct {
 	accepted int
 	passed   [2]int64
 	links    context.Context // ends to cut the connections that exist
-	cutLinks context.CancelFunc
+	cutLinks context.CancelCauseFunc
 }
 
 // A lane is the present condition of one direction.
@@ -68,7 +70,7 @@ func NewProxy(t T, target string) *Proxy {
 	listener, err := net.Listen("tcp", address)
 	Must(t, err)
 	p := &Proxy{listener: listener, target: target, changed: make(chan struct{})}
-	p.links, p.cutLinks = context.WithCancel(context.Background())
+	p.links, p.cutLinks = context.WithCancelCause(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		for {
@@ -122,10 +124,15 @@ func (p *Proxy) Throttle(d Direction, bytesPerSecond int) {
 }
 
 // Cut closes the connections that exist. New ones work.
-func (p *Proxy) Cut() {
+func (p *Proxy) Cut() { p.cut(nil) }
+
+// Reset is Cut with a TCP reset to both ends, in place of an orderly close.
+func (p *Proxy) Reset() { p.cut(syscall.ECONNRESET) }
+
+func (p *Proxy) cut(cause error) {
 	p.change(func() {
-		p.cutLinks()
-		p.links, p.cutLinks = context.WithCancel(context.Background())
+		p.cutLinks(cause)
+		p.links, p.cutLinks = context.WithCancelCause(context.Background())
 	})
 }
 
@@ -163,8 +170,12 @@ func (p *Proxy) serve(dialler net.Conn) {
 		return
 	}
 	context.AfterFunc(ctx, func() {
-		dialler.Close()
-		target.Close()
+		for _, conn := range []net.Conn{dialler, target} {
+			if errors.Is(context.Cause(ctx), syscall.ECONNRESET) {
+				_ = conn.(*net.TCPConn).SetLinger(0)
+			}
+			conn.Close()
+		}
 	})
 	plan := p.admit()
 	var wg sync.WaitGroup
