@@ -66,7 +66,7 @@ var (
 			median: 16000, sigma: 1, numbers: feed.SBN{Type: 5, Category: 99}},
 		{share: 22, wmoids: []string{"YHBI50", "YTBI85", "YUBI25", "ZEQE98"}, stations: []string{"KWBC", "KWBE", "KWBG"}, magic: "GRIB\x00\x00\x00\x02\x00",
 			median: 55000, sigma: 1.2, numbers: feed.SBN{Type: 4, Category: 4, Code: 41}},
-		{share: 5, wmoids: []string{"IUSZ41", "JUSA41"}, stations: []string{"KWBC", "KWNO"}, magic: "BUFR\x00\x00\x00\x04\x00",
+		{share: 5, wmoids: []string{"IUSZ41", "JUSA41"}, stations: []string{"KWBC", "KWBG"}, magic: "BUFR\x00\x00\x00\x04\x00",
 			median: 4000, sigma: 1, numbers: feed.SBN{Type: 4, Category: 7}},
 		{share: 4, wmoids: []string{"TIRE02", "TIRE13", "TIRW09"}, stations: []string{"KNES"}, magic: "\x89HDF\r\n\x1a\n",
 			median: 300000, sigma: 0.5, numbers: feed.SBN{Type: 4, Category: 3}},

@@ -146,7 +146,10 @@ func FuzzOpen(f *testing.F) {
 			return
 		}
 		total := 0
-		for frame := range frames {
+		for frame, err := range frames {
+			if err != nil {
+				break
+			}
 			total += len(frame.Data)
 		}
 		if total > len(recording) {
