@@ -81,6 +81,9 @@ func NewAssembler(channel uint8, maxSize int, handler Handler) *Assembler {
 	return &Assembler{channel: channel, maxSize: maxSize, handler: handler}
 }
 
+// SetMaxSize changes the size of the largest product that is taken.
+func (a *Assembler) SetMaxSize(maxSize int) { a.maxSize = maxSize }
+
 // Add takes one datagram, and does not keep it. The error says why it was
 // not a valid frame; the Assembler carries on regardless.
 func (a *Assembler) Add(datagram []byte, now time.Time) error {

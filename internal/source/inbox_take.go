@@ -1,0 +1,172 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"example.com/nbspd/feed"
+	"example.com/nbspd/spool"
+)
+
+const (
+	// One append and one fsync serve a batch of at most this many files and bytes.
+	inboxBatchFiles = 256
+	inboxBatchBytes = 4 << 20
+	// batchesInFlight may be waiting to be removed while the next is read.
+	batchesInFlight = 8
+	// writerPoll is how often a file that is open for writing is tried again.
+	writerPoll = 250 * time.Millisecond
+)
+
+// errBeingWritten means that a file must be left for now.
+var errBeingWritten = errors.New("the file is being written")
+
+// An inboxBatch is files that the spool has been given.
+type inboxBatch struct {
+	files   []inboxFile
+	receipt spool.Receipt
+}
+
+type inboxFile struct {
+	*waiter
+	hash xxh3.Uint128 // of every byte that was read
+}
+
+// appendFiles reads files as they fall due, and appends them to the spool.
+func (f *folder) appendFiles(ctx context.Context, appended chan<- *inboxBatch) error {
+	for ctx.Err() == nil {
+		files, products := f.readBatch(ctx)
+		if len(files) == 0 {
+			f.waiting.wait(ctx)
+			continue
+		}
+		receipt, err := f.spool.Append(ctx, spool.Wait, products)
+		if err != nil {
+			f.keep(ctx, files, err)
+			continue
+		}
+		appended <- &inboxBatch{files, receipt}
+	}
+	return ctx.Err()
+}
+
+// keep leaves files in the inbox, because the spool may not have them.
+func (f *folder) keep(ctx context.Context, files []inboxFile, cause error) {
+	if ctx.Err() == nil {
+		f.fail("cannot store files from the inbox, so they stay there", cause)
+	}
+	for _, file := range files {
+		f.waiting.postpone(file.waiter, time.Now().Add(inboxRetry))
+	}
+}
+
+func (f *folder) readBatch(ctx context.Context) (files []inboxFile, products []feed.Product) {
+	for size := 0; len(files) < inboxBatchFiles && size < inboxBatchBytes && ctx.Err() == nil; {
+		w := f.waiting.next(time.Now())
+		if w == nil {
+			break
+		}
+		if body, ok := f.take(w); ok {
+			files = append(files, inboxFile{w, xxh3.Hash128(body)})
+			products = append(products, feed.New(body, originalName(w.path)))
+			size += len(body)
+		}
+	}
+	return files, products
+}
+
+// take reads a file that is ready. Any other it hands back to the waitlist or sets aside.
+func (f *folder) take(w *waiter) (body []byte, ok bool) {
+	info, err := f.root.Lstat(w.path)
+	if err == nil {
+		if info.IsDir() { // the scanner sees to it
+			f.waiting.finish(w)
+			return nil, false
+		}
+		if due := w.settledAt(info, f.settings.Settle); due.After(time.Now()) {
+			f.waiting.postpone(w, due)
+			return nil, false
+		}
+		body, err = f.read(w.path, info)
+	}
+	var refused refusal
+	switch {
+	case err == nil:
+		return body, true
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+		f.waiting.finish(w)
+	case errors.Is(err, errBeingWritten):
+		f.waiting.postpone(w, time.Now().Add(writerPoll))
+	case errors.As(err, &refused):
+		f.refuse(w, refused)
+	case errors.Is(err, fs.ErrPermission):
+		f.refuse(w, "the daemon's user may not read it")
+	default:
+		f.fail("cannot read a file in the inbox; will try again", err)
+		f.waiting.postpone(w, time.Now().Add(inboxRetry))
+	}
+	return nil, false
+}
+
+// settledAt returns when a file will have been left alone for long enough. A
+// writer may close a file and open it again, so only a rename cuts that short.
+func (w *waiter) settledAt(info fs.FileInfo, settle time.Duration) time.Time {
+	if w.complete {
+		return time.Time{}
+	}
+	if w.steady.IsZero() || info.Size() != w.size || !info.ModTime().Equal(w.modified) {
+		w.size, w.modified, w.steady = info.Size(), info.ModTime(), time.Now()
+	}
+	if w.modified.Before(w.steady) {
+		return w.modified.Add(settle)
+	}
+	return w.steady.Add(settle) // the file is dated in the future
+}
+
+func (f *folder) read(name string, info fs.FileInfo) ([]byte, error) {
+	switch {
+	case info.Mode()&fs.ModeSymlink != 0:
+		return nil, refusal("it is a symbolic link; put the file itself in the inbox")
+	case !info.Mode().IsRegular():
+		return nil, refusal("it is not a regular file")
+	}
+	file, err := f.openIdle(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if limit := f.spool.MaxProductSize(); info.Size() > int64(limit) {
+		return nil, refusal(fmt.Sprintf("it has %d bytes, and max_product_size is %d", info.Size(), limit))
+	}
+	body := make([]byte, info.Size()+1)
+	n, err := io.ReadAtLeast(file, body, max(1, len(body)-1))
+	switch {
+	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF):
+		return nil, err
+	case int64(n) != info.Size():
+		return nil, errBeingWritten
+	}
+	return body[:n], nil
+}
+
+// openIdle opens a file that nobody has open for writing.
+func (f *folder) openIdle(name string) (*os.File, error) {
+	// Without O_NONBLOCK, a fifo that took the file's place would hang the inbox.
+	file, err := f.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, syscall.EWOULDBLOCK) { // a file server holds a lease for its client
+		return nil, errBeingWritten
+	}
+	if err == nil && f.writers.writing(file, name) {
+		file.Close()
+		return nil, errBeingWritten
+	}
+	return file, err
+}
