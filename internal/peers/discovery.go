@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -192,12 +193,27 @@ func (d *Discovery) learn(from netip.Addr, announcements []wire.Announcement, re
 	}
 }
 
-// Tell returns what to announce to a connected node now, and a channel that
-// is closed when it is time to do so again.
-func (d *Discovery) Tell() ([]wire.Announcement, <-chan struct{}) {
-	next := d.nextRound()
-	return d.announce(func(report.Neighbour) bool { return true }), next
+// Gossip tells a connected node of this one and of all that it knows, now and
+// in each round, until ctx ends or send fails.
+func (d *Discovery) Gossip(ctx context.Context, send func(wire.Message) error) error {
+	// This many fit into a frame even if JSON escapes every byte of their names.
+	const perFrame = 32
+	for {
+		next := d.nextRound()
+		for nodes := range slices.Chunk(d.announce(everyone), perFrame) {
+			if err := send(wire.Announce{Nodes: nodes}); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }
+
+func everyone(report.Neighbour) bool { return true }
 
 func (d *Discovery) nextRound() <-chan struct{} {
 	d.mu.Lock()

@@ -105,15 +105,10 @@ func (l *fakeLAN) start(t *testing.T, name string, host byte, port uint16, forwa
 // connect has two nodes announce to each other, as over a subscription.
 func connect(a, b fakeNode) {
 	tell := func(from, to fakeNode) {
-		for {
-			announcements, next := from.Tell()
-			to.Hear(from.addr, announcements)
-			select {
-			case <-next:
-			case <-from.ctx.Done():
-				return
-			}
-		}
+		_ = from.Gossip(from.ctx, func(m wire.Message) error { // which never fails
+			to.Hear(from.addr, m.(wire.Announce).Nodes)
+			return nil
+		})
 	}
 	go tell(a, b)
 	go tell(b, a)
@@ -223,11 +218,24 @@ func TestNodeWithTwoAddressesKeepsOne(t *testing.T) {
 
 func TestTableIsBounded(t *testing.T) {
 	d := NewDiscovery(hclog.NewNullLogger(), conf.Discovery{Interval: interval}, "self", netip.AddrPort{})
+	escaped := strings.Repeat("<", 251)
 	for i := range 10 * maxNeighbours {
-		d.Hear(netip.MustParseAddr("10.0.0.1"), []wire.Announcement{{Name: fmt.Sprintf("n%04d", i), Endpoint: ":1", Master: true}})
+		d.Hear(netip.MustParseAddr("10.0.0.1"), []wire.Announcement{{Name: fmt.Sprintf("%04d", i) + escaped, Endpoint: ":1", Master: true}})
 	}
-	if got := d.Report(); len(got) != maxNeighbours || got[0].Name != "n0000" {
+	if got := d.Report(); len(got) != maxNeighbours || got[0].Name != "0000"+escaped {
 		t.Errorf("the table has %d nodes from %s, want the first %d", len(got), got[0].Name, maxNeighbours)
+	}
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	told := 0
+	err := d.Gossip(ctx, func(m wire.Message) error {
+		told += len(m.(wire.Announce).Nodes)
+		_, err := wire.Append(nil, m)
+		return err
+	})
+	if err != nil || told != maxNeighbours {
+		t.Errorf("passed on %d nodes: %v", told, err)
 	}
 }
 
@@ -313,8 +321,7 @@ func FuzzBeacon(f *testing.F) {
 		// Whatever a node takes in, it must be able to pass on.
 		d := NewDiscovery(hclog.NewNullLogger(), conf.Discovery{Interval: interval}, "self", netip.AddrPort{})
 		d.Hear(netip.IPv6Loopback(), b.masters)
-		told, _ := d.Tell()
-		for _, data := range (beacon{masters: told}).datagrams() {
+		for _, data := range (beacon{masters: d.announce(everyone)}).datagrams() {
 			if _, err := parseBeacon(data); err != nil {
 				t.Fatal(err)
 			}
