@@ -74,6 +74,8 @@ func entryOf(p *feed.Product) entry {
 type listing struct {
 	Products []entry `json:"products"` // newest first
 	Searched uint64  `json:"searched"`
+	// Newest is the spool's last product, after which a later search will find news.
+	Newest uint64 `json:"newest"`
 	// Before is where to go on from; zero once the oldest product was reached.
 	Before uint64 `json:"before,omitempty"`
 }
@@ -95,8 +97,8 @@ func parseSearch(text string) (netfilter.Matcher, error) {
 	}, nil
 }
 
-// search returns the last limit products that match and come before a sequence number.
-func (c *catalog) search(ctx context.Context, match netfilter.Matcher, before uint64, limit int) (listing, error) {
+// search returns the last limit products that match and lie between two sequence numbers.
+func (c *catalog) search(ctx context.Context, match netfilter.Matcher, after, before uint64, limit int) (listing, error) {
 	if err := c.searches.Acquire(ctx, 1); err != nil {
 		return listing{}, err
 	}
@@ -105,8 +107,9 @@ func (c *catalog) search(ctx context.Context, match netfilter.Matcher, before ui
 	defer cancel()
 
 	found := []entry{}
-	first := c.spool.Oldest().Seq + 1
-	before = min(before, c.spool.Newest().Seq+1)
+	newest := c.spool.Newest().Seq
+	first := max(c.spool.Oldest().Seq, min(after, newest)) + 1
+	before = min(before, newest+1)
 	start := before
 	for window := uint64(limit); before > first && len(found) < limit && start-before < maxSearched; window = min(2*window, maxWindow) {
 		from := before - min(window, before-first, maxSearched-(start-before))
@@ -125,7 +128,7 @@ func (c *catalog) search(ctx context.Context, match netfilter.Matcher, before ui
 		found = found[:limit]
 		before = found[limit-1].Seq
 	}
-	list := listing{Products: found, Searched: start - before}
+	list := listing{Products: found, Searched: start - before, Newest: newest}
 	if before > first {
 		list.Before = before
 	}

@@ -33,12 +33,13 @@ func (c *catalog) serveList(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	match, searchErr := parseSearch(query.Get("q"))
 	limit, limitErr := number("limit", query.Get("limit"), defaultListed, maxListed)
+	after, afterErr := number("after", query.Get("after"), 0, math.MaxUint64)
 	before, beforeErr := number("before", query.Get("before"), math.MaxUint64, math.MaxUint64)
-	if err := cmp.Or(searchErr, limitErr, beforeErr); err != nil {
+	if err := cmp.Or(searchErr, limitErr, afterErr, beforeErr); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	list, err := c.search(r.Context(), match, before, int(limit))
+	list, err := c.search(r.Context(), match, after, before, int(limit))
 	if err != nil {
 		spoolFailed(w, err)
 		return

@@ -92,6 +92,11 @@ func TestSearchFindsEachMatchOnce(t *testing.T) {
 		}
 	}
 	get(t, m, "/api/products/1", http.StatusNotFound)
+
+	news := getJSON[listing](t, m, fmt.Sprint("/api/products?q=koun&after=", count-6))
+	if len(news.Products) != 2 || news.Searched != 6 || news.Newest != count || news.Before != 0 {
+		t.Errorf("among the last six products: %+v", news)
+	}
 }
 
 func TestSearchOfALongSpoolComesInParts(t *testing.T) {
@@ -120,7 +125,7 @@ func TestOneProduct(t *testing.T) {
 }
 
 func TestPreviewOfRealProducts(t *testing.T) {
-	for folder, binary := range map[string]bool{"text": false, "metar": false, "grib": true, "nexrad": true} {
+	for folder, binary := range map[string]bool{"text": false, "metar": false, "grib": true, "nexrad3-bzip2": true} {
 		files, _ := filepath.Glob(filepath.Join(need.Data(t, "products"), folder+"*", "*"))
 		if len(files) == 0 {
 			t.Fatalf("no %s products", folder)

@@ -6,8 +6,7 @@ import { bytes, clock, count, dateTime } from "./format.js";
 const PAGE = 20;
 const table = $("#products table");
 
-let products = [];
-let before; // where the next look further back starts
+let shown = { products: [] }; // as the API lists them
 let paused = false;
 let latestRequest = 0;
 
@@ -19,15 +18,36 @@ function setPaused(value) {
   update($("#list-state"), paused ? "paused" : "live, newest first");
 }
 
-// load shows the newest products that match or, with older set, adds earlier ones.
-async function load(older = false) {
+// ask returns the matching products in a range, or nothing if a later question has replaced this one.
+async function ask(range) {
   const request = ++latestRequest;
-  const query = new URLSearchParams({ q: $("#search").value, limit: PAGE, ...(older && { before }) });
+  const query = new URLSearchParams({ q: $("#search").value, limit: PAGE, ...range });
   const list = await get(`products?${query}`).catch((error) => ({ products: [], error }));
-  if (request !== latestRequest) return;
+  return request === latestRequest ? list : undefined;
+}
 
-  products = older ? [...products, ...list.products] : list.products;
-  before = list.before;
+const loadAfresh = async () => show(await ask());
+
+async function loadOlder() {
+  const list = await ask({ before: shown.before });
+  if (list) show({ ...list, products: [...shown.products, ...list.products], searched: shown.searched + list.searched });
+}
+
+// loadNewer spares the node from searching the same products again and again.
+async function loadNewer() {
+  if (!shown.newest) return loadAfresh();
+  const list = await ask({ after: shown.newest });
+  if (!list || list.error) return;
+  if (list.newest < shown.newest) return loadAfresh(); // the spool has started anew
+  if (list.before) return show(list); // there is more news than the list holds
+  const all = [...list.products, ...shown.products];
+  const before = all.length > PAGE ? all[PAGE - 1].seq : shown.before;
+  show({ ...list, products: all.slice(0, PAGE), before, searched: shown.searched + list.searched });
+}
+
+function show(list) {
+  if (!list) return;
+  shown = list;
   fillTable(table, [
     ["Name", "code", (p) => el("button", "", p.name || p.key)],
     ["Heading", "code tight", heading],
@@ -36,15 +56,15 @@ async function load(older = false) {
     ["Origin", "wide", (p) => p.origin],
     ["Size", "number", (p) => bytes(p.size)],
     ["Time", "number", (p) => clock(p.time)],
-  ], products);
-  $("#older").hidden = !before;
+  ], list.products);
+  $("#older").hidden = !list.before;
   $("#list-note").classList.toggle("critical", Boolean(list.error));
-  update($("#list-note"), list.error?.message ?? (products.length ? "" : emptyNote(list, query.get("q"))));
+  update($("#list-note"), list.error?.message ?? (list.products.length ? "" : emptyNote(list)));
 }
 
-function emptyNote(list, search) {
+function emptyNote(list) {
   if (list.before) return `No match among the ${count(list.searched)} products searched.`;
-  return search ? "No product in the spool matches." : "The spool is empty.";
+  return list.newest ? "No product in the spool matches." : "The spool is empty.";
 }
 
 async function view(product) {
@@ -59,36 +79,39 @@ async function view(product) {
   $("#download").href = `api/products/${product.seq}/body`;
   $("#viewer").showModal();
 
-  const shown = await get(`products/${product.seq}`).catch((error) => ({ text: error.message }));
+  const preview = await get(`products/${product.seq}`).catch((error) => ({ text: error.message }));
   if (!$("#download").href.endsWith(`/${product.seq}/body`)) return;
-  update($("#viewer-text"), shown.text || "This product has no body.");
+  update($("#viewer-text"), preview.text || "This product has no body.");
   update($("#viewer-note"), [
-    shown.binary ? "This product is not text, so its bytes are shown." : "",
-    shown.truncated ? "Only the start is shown; download it for the rest." : "",
+    preview.binary ? "This product is not text, so its bytes are shown." : "",
+    preview.truncated ? "Only the start is shown; download it for the rest." : "",
   ].join(" ").trim());
 }
 
 // refreshProducts holds the list still while the reader is about to pick from it.
 export async function refreshProducts() {
   const pointedAt = matchMedia("(hover: hover)").matches && table.matches(":hover");
-  if (!paused && !pointedAt && !$("#viewer").open && !$(":focus-visible", table)) await load();
+  if (!paused && !pointedAt && !$("#viewer").open && !$(":focus-visible", table)) await loadNewer();
 }
 
 let typing;
 $("#search").addEventListener("input", () => {
+  // What was found or asked so far belongs to another search.
+  shown.newest = undefined;
+  latestRequest++;
   clearTimeout(typing);
-  typing = setTimeout(load, 200);
+  typing = setTimeout(loadAfresh, 200);
 });
 $("#pause").addEventListener("click", () => {
   setPaused(!paused);
-  if (!paused) load();
+  if (!paused) loadAfresh();
 });
 $("#older").addEventListener("click", () => {
   setPaused(true);
-  load(true);
+  loadOlder();
 });
 table.addEventListener("click", (event) => {
   const row = event.target.closest("tbody tr");
-  if (row) view(products[row.sectionRowIndex]);
+  if (row) view(shown.products[row.sectionRowIndex]);
 });
 setPaused(false);
