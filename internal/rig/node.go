@@ -81,10 +81,14 @@ func newNode(t T, program string) *Node {
 
 var crash = regexp.MustCompile(`(?m)^(panic: |fatal error: |unexpected fault address|WARNING: DATA RACE).*`)
 
-func (n *Node) finish() {
+func (n *Node) stopIfRunning() {
 	if n.Process != nil && n.Running() {
 		n.Stop()
 	}
+}
+
+func (n *Node) finish() {
+	n.stopIfRunning()
 	if line := crash.FindString(readLog(n.logPath())); line != "" {
 		n.t.Errorf("%s crashed: %s", n.Program, line)
 	}
