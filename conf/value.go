@@ -131,7 +131,8 @@ func choiceValue[T ~string](field *T, choices ...T) value {
 	})
 }
 
-func parseSize(text string, lowest, highest uint64) (int64, error) {
+// ParseSize reads a number of bytes, such as 32GB, within bounds.
+func ParseSize(text string, lowest, highest uint64) (int64, error) {
 	// Package humanize would read 1,5GB as 15GB.
 	n, err := humanize.ParseBytes(text)
 	if err != nil || strings.Contains(text, ",") || n < lowest || n > highest {
@@ -142,13 +143,13 @@ func parseSize(text string, lowest, highest uint64) (int64, error) {
 }
 
 func sizeValue(field *int64, lowest, highest uint64) value {
-	return numeric(bind(field, "size", func(text string) (int64, error) { return parseSize(text, lowest, highest) }))
+	return numeric(bind(field, "size", func(text string) (int64, error) { return ParseSize(text, lowest, highest) }))
 }
 
 // bufferValue is a socket buffer's size, where Nbsp's -1 leaves it alone.
 func bufferValue(field *int) value {
 	return orWord(numeric(bind(field, "size", func(text string) (int, error) {
-		n, err := parseSize(text, 0, 2*humanize.GByte)
+		n, err := ParseSize(text, 0, 2*humanize.GByte)
 		return int(n), err
 	})), field, "-1", 0)
 }
