@@ -58,6 +58,17 @@ func (a *automaton) scan(text string) (found uint64) {
 	return found | a.found[cells[row+uint32(len(a.samples))]>>16]
 }
 
+// hopelessStarts returns a bit for each ASCII character with which no text
+// that has a match can start.
+func (a *automaton) hopelessStarts() (set [2]uint64) {
+	for b := range utf8.RuneSelf {
+		if c := a.cells[a.start+uint32(a.narrow[b])]; c&rowMask == deadRow && a.found[c>>16] == 0 {
+			set[b/64] |= 1 << (b % 64)
+		}
+	}
+	return set
+}
+
 // An alphabet sorts characters into classes that no pattern tells apart.
 type alphabet struct {
 	latin1 bool

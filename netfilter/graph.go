@@ -3,6 +3,7 @@ package netfilter
 import (
 	"fmt"
 	"slices"
+	"unicode/utf8"
 
 	"example.com/nbspd/feed"
 )
@@ -84,7 +85,22 @@ func (x *index) matcher(root *node) Matcher {
 		return nil
 	}
 	w := &walker{root: root, banks: x.banks, answers: make([]answer, len(x.banks))}
-	return w.passes
+	if root.no != denied || root.test != nil || x.banks[root.bank].automaton == nil {
+		return w.passes
+	}
+	// Most products fail an action's terms at their first letter. A thousand
+	// actions' tables do not fit in the processor's cache, but these gates do.
+	b := &x.banks[root.bank]
+	text, hopeless := b.field.text, b.automaton.hopelessStarts()
+	if hopeless == [2]uint64{} {
+		return w.passes
+	}
+	return func(p *feed.Product) bool {
+		if t := text(p, &w.buf); t != "" && t[0] < utf8.RuneSelf && hopeless[t[0]/64]>>(t[0]%64)&1 != 0 {
+			return false
+		}
+		return w.passes(p)
+	}
 }
 
 // A walker holds all that changes while a product is judged.
