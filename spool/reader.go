@@ -77,6 +77,9 @@ func (r *Reader) Position() feed.Position {
 	return feed.Position{Spool: r.spool.id, Epoch: r.epoch, Seq: r.seq - 1}
 }
 
+// Broken reports whether the next step is a gap for a break in the log.
+func (r *Reader) Broken() bool { return r.broken }
+
 // InSnapshot reports whether the reader has yet to finish the current values.
 func (r *Reader) InSnapshot() bool { return len(r.picks) > 0 }
 

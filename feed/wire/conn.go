@@ -22,6 +22,7 @@ type Conn struct {
 	Peer Hello
 
 	patience atomic.Int64
+	received atomic.Int64
 	sending  sync.Mutex
 }
 
@@ -84,18 +85,21 @@ type patient Conn
 
 func (c *patient) Read(b []byte) (int, error) {
 	patience := time.Duration(c.patience.Load())
-	if patience == 0 {
-		return c.Net.Read(b)
-	}
-	if err := c.Net.SetReadDeadline(time.Now().Add(patience)); err != nil {
-		return 0, err
+	if patience > 0 {
+		if err := c.Net.SetReadDeadline(time.Now().Add(patience)); err != nil {
+			return 0, err
+		}
 	}
 	n, err := c.Net.Read(b)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+	c.received.Add(int64(n))
+	if patience > 0 && errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("the peer sent nothing for %v: %w", patience, os.ErrDeadlineExceeded)
 	}
 	return n, err
 }
+
+// Received returns how many bytes have been read.
+func (c *Conn) Received() int64 { return c.received.Load() }
 
 // Append appends the frame of a message.
 func Append(b []byte, m Message) ([]byte, error) {

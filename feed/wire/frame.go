@@ -28,7 +28,7 @@ const (
 	TypeSubscribe
 	TypeHeartbeat
 	TypeAck
-	TypeGap // a feed.Gap
+	TypeGap
 	TypeAnnounce
 	TypePublish
 	TypeCommand

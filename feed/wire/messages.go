@@ -65,15 +65,24 @@ type Heartbeat struct {
 	CaughtUp bool `json:"caught_up,omitempty"`
 	// Snapshot says that the current values of FromLatest are still being sent.
 	Snapshot bool `json:"snapshot,omitempty"`
+	// AckEvery is how often the server wants to hear of progress.
+	AckEvery time.Duration `json:"ack_every_ns"`
 }
 
-// Ack says that the client has safely stored all up to Position, and is alive.
+// Ack says that the client has safely stored all up to Position.
 type Ack struct {
 	Position feed.Position `json:"position"`
+	// Received counts the bytes read from the connection. It shows progress
+	// within a large product, whatever the buffers on the way hold.
+	Received int64 `json:"received"`
 }
 
-// Gap reports products that the client will never get. A Heartbeat follows.
-type Gap feed.Gap
+// Gap reports products that the client will never get.
+type Gap struct {
+	feed.Gap
+	// Position is where the stream goes on.
+	Position feed.Position `json:"position"`
+}
 
 // An Announcement tells where a node can be reached.
 type Announcement struct {
@@ -157,4 +166,12 @@ func (f Frame) Results(list []feed.Result) []feed.Result {
 		list = append(list, feed.Result{Outcome: feed.Outcome(m[0]), Seq: be.Uint64(m[1:])})
 	}
 	return list
+}
+
+// Gossip is a node's side of the Announce frames.
+type Gossip interface {
+	// Tell returns what to announce, and how long to wait before asking again.
+	Tell() ([]Announcement, time.Duration)
+	// Hear takes what the node at the other end of conn has announced.
+	Hear(conn *Conn, nodes []Announcement)
 }
