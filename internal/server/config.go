@@ -21,11 +21,13 @@ type Config struct {
 	admission   netfilter.Admission
 	publishers  netfilter.Clients
 	accept      *netfilter.Accept
+	spoolDir    string
 }
 
 // Load reads and checks the rules and lists that settings name. It changes nothing.
 func Load(settings *conf.Settings, secure *tls.Config) (*Config, error) {
 	c := &Config{Server: settings.Server, tls: secure, tlsRequired: settings.TLS.ClientAuth == conf.CertRequired}
+	c.spoolDir = settings.Files.Dir
 	var errs []error
 	parse := func(name, list string) netfilter.Clients {
 		clients, err := netfilter.ParseClients(list)

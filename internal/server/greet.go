@@ -81,6 +81,10 @@ func (s *Server) serve(ctx context.Context, conn net.Conn) error {
 	}
 
 	v := s.newVisitor(conn)
+	if protocol, ok := nbsProtocol(magic); ok {
+		identified()
+		return s.serveNBS(ctx, conn, v, protocol)
+	}
 	if string(magic) != wire.Magic {
 		return fmt.Errorf("unknown hello %q", magic)
 	}

@@ -38,8 +38,12 @@ type queue struct {
 	since   time.Time
 	expires time.Time // zero while connected
 	dirty   bool
+	// answered marks a waiting queue whose client has probably returned.
+	answered bool
 
 	sent, lost atomic.Uint64
+	// received is how far a client that never acknowledges has probably come.
+	received atomic.Pointer[feed.Position]
 }
 
 func (q *queue) waiting() bool { return !q.expires.IsZero() }
@@ -81,7 +85,7 @@ func (qs *queues) wait(q *queue) {
 // that may be this client, on a connection that is dead and not yet known to
 // be. So nobody is evicted, and nobody misses anything. For a new client
 // start is told zero. It returns where the queue begins.
-func (qs *queues) claim(record queueRecord, start func(known feed.Position) feed.Position) *queue {
+func (qs *queues) claim(record queueRecord, unique bool, start func(known feed.Position) feed.Position) *queue {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	qs.expire(record.Identity)
@@ -92,22 +96,34 @@ func (qs *queues) claim(record queueRecord, start func(known feed.Position) feed
 			known = other.Position
 		}
 		// Taking the newest leaves the oldest for whoever else is away.
-		if other.waiting() && (q == nil || other.Position.Seq > q.Position.Seq) {
+		if other.waiting() && !other.answered && (q == nil || other.Position.Seq > q.Position.Seq) {
 			q = other
 		}
 	}
 	record.Position = start(known)
 	hold := qs.spool.Hold(record.Position, spool.Consumer)
+	if q != nil && !unique && len(qs.byIdentity[record.Identity]) > 1 {
+		// It may be another client's, so its place is kept for the rest of its window.
+		q.answered, q = true, nil
+	}
 	if q == nil {
 		q = &queue{key: rand.Text()}
 		qs.byIdentity[record.Identity] = append(qs.byIdentity[record.Identity], q)
 	} else {
 		q.hold.Release()
+		q.received.Store(nil)
 		qs.absent--
 	}
 	q.queueRecord, q.hold, q.since, q.expires = record, hold, time.Now(), time.Time{}
 	qs.table.Put(q.key, record)
 	return q
+}
+
+// connected reports whether a client of this identity seems to be connected.
+func (qs *queues) connected(identity string) bool {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	return slices.ContainsFunc(qs.byIdentity[identity], func(q *queue) bool { return !q.waiting() })
 }
 
 // move records that the client has all up to p.
@@ -155,8 +171,10 @@ func (qs *queues) remove(q *queue) {
 func (qs *queues) expire(identity string) {
 	for _, q := range qs.byIdentity[identity] {
 		if q.waiting() && time.Now().After(q.expires) {
-			qs.log.Warn("a client did not return within its reconnect window; its queue is deleted",
-				"client", q.Name, "address", q.Address, "undelivered", qs.spool.Backlog(q.Position).Products)
+			if !q.answered {
+				qs.log.Warn("a client did not return within its reconnect window; its queue is deleted",
+					"client", q.Name, "address", q.Address, "undelivered", qs.spool.Backlog(q.Position).Products)
+			}
 			qs.remove(q)
 		}
 	}
@@ -184,10 +202,17 @@ func (qs *queues) report() []report.Client {
 	for identity := range qs.byIdentity {
 		qs.expire(identity)
 		for _, q := range qs.byIdentity[identity] {
+			if q.answered {
+				continue
+			}
+			at := q.Position
+			if received := q.received.Load(); received != nil && !q.waiting() {
+				at = *received
+			}
 			c := report.Client{
 				Name: q.Name, Address: q.Address, Protocol: q.Protocol, TLS: q.TLS, Rule: q.Rule,
 				State: report.Connected, Since: q.since, Expires: q.expires,
-				Seq: q.Position.Seq, Backlog: qs.spool.Backlog(q.Position), SentBytes: q.sent.Load(), Lost: q.lost.Load(),
+				Seq: at.Seq, Backlog: qs.spool.Backlog(at), SentBytes: q.sent.Load(), Lost: q.lost.Load(),
 			}
 			if q.waiting() {
 				c.State = report.Waiting

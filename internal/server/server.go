@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/wire"
 	"example.com/nbspd/internal/report"
 	"example.com/nbspd/spool"
@@ -27,6 +28,8 @@ type Hooks struct {
 	// Offered, if set, feeds from a listed master that has dialled this node.
 	// Key tells such masters apart.
 	Offered func(ctx context.Context, conn *wire.Conn, key string) error
+	// AwaitFile returns the path by which NBS2 announces a product, once its file is there.
+	AwaitFile func(context.Context, *feed.Product) (string, error)
 	// Gossip, if set, is told and asked of other nodes.
 	Gossip wire.Gossip
 }

@@ -47,7 +47,7 @@ func (s *Server) subscribe(ctx context.Context, conn *wire.Conn, v *visitor, req
 		n.queue = s.queues.claim(queueRecord{
 			Identity: fmt.Sprintf("native %q %q %q", v.Name, clip(conn.Peer.Name), clip(request.Queue)),
 			Name:     name, Address: v.address, Protocol: "native", TLS: v.secure, Rule: t.section, Window: t.Window(),
-		}, start)
+		}, true, start)
 		defer s.queues.leave(n.queue, true)
 		n.log.Info("client connected", "rule", t.section, "position", n.reader.Position().Seq)
 	}
