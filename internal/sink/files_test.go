@@ -1,0 +1,192 @@
+package sink
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/need"
+)
+
+// stored returns the whole products in the spool, without their bodies.
+func (s *site) stored() []feed.Product {
+	reader := s.spool.NewReader(s.spool.Oldest(), wholeOnly(nil))
+	defer reader.Close()
+	var products []feed.Product
+	for at := s.spool.Oldest(); at.Seq < s.spool.Newest().Seq; {
+		batch, err := reader.Read()
+		must(s.t, err)
+		products, at = append(products, batch.Products...), batch.Next
+	}
+	return products
+}
+
+func TestFilesAreWholeProductsOnly(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "", "productmode=0600", "subdirmode=0700").start()
+	p := bulletin(7, 10)
+	s.add(p, feed.New(nil, "../empty"),
+		feed.Product{Key: p.Key, Event: feed.PartialUpdate, Tag: "append", ID: feed.ID{1}, Size: 1, Body: []byte("x")},
+		feed.Product{Key: p.Key, Event: feed.Remove, ID: feed.ID{2}})
+	s.waitWritten()
+	if got, want := s.files("spool"), []string{p.Path(), "other/2__._empty"}; !slices.Equal(got, want) {
+		t.Fatalf("got %q, want %q", got, want)
+	}
+	s.waitText("spool/"+p.Path(), string(p.Body))
+	for name, want := range map[string]fs.FileMode{"kbox": 0o700, p.Path(): 0o600} {
+		if info, err := os.Stat(s.path("spool", name)); err != nil || info.Mode().Perm() != want {
+			t.Errorf("%s: got %v and %v, want %v", name, info.Mode(), err, want)
+		}
+	}
+}
+
+func TestProductsWithOneNameKeepTheirOwnFiles(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "").start()
+	products := []feed.Product{bulletin(1, 5), bulletin(2, 5), bulletin(3, 5)}
+	for i := range products {
+		products[i].Renumber(9)
+	}
+	s.add(products...)
+	check := func() {
+		for i, p := range s.stored() {
+			path, err := s.set.Files().Await(t.Context(), &p)
+			must(t, err)
+			if got, _ := os.ReadFile(path); string(got) != string(products[i].Body) {
+				t.Errorf("%s has %q, want %q", path, got, products[i].Body)
+			}
+		}
+		if got := s.files("spool"); len(got) != len(products) {
+			t.Errorf("got the files %q", got)
+		}
+	}
+	check()
+
+	// Without its cursor the writer goes over everything again, and mends a torn file.
+	s.stop()
+	must(t, os.RemoveAll(s.path("db")))
+	must(t, os.Truncate(s.path("spool", products[0].Path()), 0))
+	s.start()
+	check()
+}
+
+func TestFilesLeaveWithTheirProducts(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "", "spool_max_size=4MB")
+	s.write("spool/kbox/not-ours", "")
+	s.start()
+	for n := range 400 {
+		s.add(bulletin(n, 30_000))
+	}
+	s.waitWritten()
+	need.Eventually(t, "the files to match the spool", func() bool {
+		want := []string{"kbox/not-ours"}
+		for _, p := range s.stored() {
+			want = append(want, p.Path())
+		}
+		slices.Sort(want)
+		return len(want) < 200 && slices.Equal(s.files("spool"), want)
+	})
+	first := bulletin(0, 30_000)
+	if _, err := s.set.Files().Await(t.Context(), &first); !errors.Is(err, ErrNoFile) {
+		t.Errorf("for an evicted product, got %v", err)
+	}
+	if lost := s.set.Report()[0].Lost; lost != 0 {
+		t.Errorf("a source that can wait cost %d files", lost)
+	}
+}
+
+func TestFilesOfAMemorySpoolDoNotPileUp(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"2", "3"} {
+		s := newSite(t, "", "feature(spooltype)="+kind, "spool_files=1", "spool_memory_size=4MB")
+		for run := range 8 {
+			s.start()
+			for n := range 10 {
+				s.add(bulletin(run*10+n, 100_000))
+			}
+			s.waitWritten()
+			if got := s.files("spool"); run == 1 && len(got) != 20 {
+				t.Errorf("type %s: %d files are left while there is room for 20", kind, len(got))
+			}
+		}
+		need.Eventually(t, "the oldest files to go", func() bool { return len(s.files("spool")) <= 42 })
+	}
+}
+
+func TestAProductFetchedAgainKeepsItsFile(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "", "feature(spooltype)=2", "spool_files=1", "spooldb_slots=2")
+	a, b, c := bulletin(1, 1), bulletin(2, 1), bulletin(3, 1)
+	s.start().add(a, b)
+	s.waitWritten()
+	s.start().add(a, c)
+	need.Eventually(t, "only the files of this run", func() bool {
+		return slices.Equal(s.files("spool"), []string{a.Path(), c.Path()})
+	})
+}
+
+func TestSlotsBoundTheFiles(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "", "spooldb_slots=3").start()
+	s.lines("a", "b", "c", "d", "e")
+	need.Eventually(t, "three files", func() bool {
+		return slices.Equal(s.files("spool"), []string{"other/3_c", "other/4_d", "other/5_e"})
+	})
+}
+
+func TestBothWaysToCreateRefuseToOverwrite(t *testing.T) {
+	d := newDisk("test", 0o644, 0o755)
+	for _, create := range []func(string, []byte) error{d.create, d.createNamed} {
+		path := filepath.Join(t.TempDir(), "a")
+		must(t, create(path, []byte("first")))
+		err := create(path, []byte("second"))
+		got, _ := os.ReadFile(path)
+		all, _ := os.ReadDir(filepath.Dir(path))
+		if !errors.Is(err, fs.ErrExist) || string(got) != "first" || len(all) != 1 {
+			t.Errorf("got %v, %q and the files %v", err, got, all)
+		}
+	}
+}
+
+// BenchmarkFiles sets the consumer, catching up on a spool, beside loops that write the same files.
+func BenchmarkFiles(b *testing.B) {
+	d := newDisk("bench", 0o644, 0o755)
+	for _, size := range []int{1000, 150_000, 2_000_000} {
+		for _, loop := range []struct {
+			name  string
+			write func(string, []byte) error
+		}{
+			{"bare", func(path string, data []byte) error { return os.WriteFile(path, data, 0o644) }},
+			{"unnamed", d.create},
+			{"rename", func(path string, data []byte) error {
+				return errors.Join(os.WriteFile(d.beside(path), data, 0o644), os.Rename(d.beside(path), path))
+			}},
+		} {
+			b.Run(fmt.Sprint(size, "/", loop.name), func(b *testing.B) {
+				dir, p := b.TempDir(), bulletin(0, size)
+				must(b, os.Mkdir(filepath.Join(dir, "kbox"), 0o755))
+				defer reportCPU(b)()
+				for n := range b.N {
+					p.Renumber(uint32(n))
+					must(b, loop.write(filepath.Join(dir, p.Path()), p.Body))
+				}
+			})
+		}
+		b.Run(fmt.Sprint(size, "/consumer"), func(b *testing.B) {
+			s := newSite(b, "", "spool_files=0").start()
+			for n := range b.N {
+				s.add(bulletin(n, size))
+			}
+			s.settings = nil
+			defer reportCPU(b)()
+			s.reload("")
+			s.waitWritten()
+		})
+	}
+}
