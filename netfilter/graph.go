@@ -118,7 +118,10 @@ type answer struct{ turn, found uint64 }
 
 func (w *walker) passes(p *feed.Product) bool {
 	w.turn++
-	n := w.root
+	return w.walk(w.root, p)
+}
+
+func (w *walker) walk(n *node, p *feed.Product) bool {
 	for n.yes != nil {
 		var holds bool
 		if n.test != nil {

@@ -93,6 +93,30 @@ func (t *Terms) Matcher() Matcher {
 	return t.index.matcher(t.root)
 }
 
+// Which returns a function that calls found with the index of each of list that
+// holds for a product. It searches a field for many patterns at once, and like a
+// Matcher is not safe for concurrent use. None of list may be nil.
+func Which(list []*Terms, found func(int, *feed.Product)) func(*feed.Product) {
+	each := make(anyOf, len(list))
+	for i, t := range list {
+		each[i] = conjunction(t.terms)
+	}
+	x := newIndex(patternsIn(nil, each), unlimited)
+	roots := make([]*node, len(list))
+	for i, c := range each {
+		roots[i] = x.branch(c, Client{}, allowed, denied)
+	}
+	w := &walker{banks: x.banks, answers: make([]answer, len(x.banks))}
+	return func(p *feed.Product) {
+		w.turn++
+		for i, root := range roots {
+			if w.walk(root, p) {
+				found(i, p)
+			}
+		}
+	}
+}
+
 // Groups returns the number of capturing groups in the field=regex terms.
 func (t *Terms) Groups() int {
 	n := 0

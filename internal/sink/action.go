@@ -114,7 +114,7 @@ func (a *Action) matcher() netfilter.Matcher {
 func (a *Action) plan() plan {
 	return plan{
 		kind: a.kind, name: a.name, text: a.name + "\n" + a.text,
-		matcher: a.matcher, selective: a.terms.Matcher() != nil, open: a.to.open,
+		matcher: a.matcher, terms: a.terms, open: a.to.open,
 	}
 }
 

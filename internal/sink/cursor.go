@@ -22,8 +22,8 @@ type plan struct {
 	text string
 	// matcher makes a new Matcher for the products that the consumer wants.
 	matcher func() netfilter.Matcher
-	// selective consumers leave it to the scanner to find their products.
-	selective bool
+	// terms, if any, hold for all that it wants, and let the scanner find them.
+	terms *netfilter.Terms
 	// open must not wait for the destination. It is tried again after an error.
 	open func(env) (consumer, error)
 	// moved, if set, is told each position that the cursor reaches.
@@ -60,7 +60,7 @@ type cursor struct {
 	env   env
 	spool *spool.Spool
 	hold  *spool.Hold
-	watch *watch // nil unless selective
+	watch *watch // nil unless the plan has terms
 
 	stop    context.CancelFunc // nil until started
 	stopped chan struct{}

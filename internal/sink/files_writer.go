@@ -31,10 +31,7 @@ func (f *Files) plan(settings conf.Files) plan {
 
 // wholeOnly narrows match, which may be nil, to the products that are a whole value.
 func wholeOnly(match netfilter.Matcher) netfilter.Matcher {
-	if match == nil {
-		return (*feed.Product).IsWhole
-	}
-	return func(p *feed.Product) bool { return match(p) && p.IsWhole() }
+	return netfilter.Both(match, (*feed.Product).IsWhole)
 }
 
 // A fileWriter is the consumer that makes the plain files.

@@ -10,7 +10,7 @@ import (
 	"example.com/nbspd/spool"
 )
 
-// A scanner reads the spool once on behalf of all selective cursors, and tells
+// A scanner reads the spool once on behalf of all cursors that have terms, and tells
 // each where its products are. It hands over positions and never waits for a
 // cursor, so a stalled one costs the others nothing.
 type scanner struct {
@@ -21,6 +21,7 @@ type scanner struct {
 	reading sync.Mutex
 	reader  *spool.Reader // nil while there are no watches
 	watches []*watch
+	search  func(*feed.Product) // adds to hits; nil after watches have changed
 	hits    []hit
 
 	mu sync.Mutex // guards at, and each watch's spans
@@ -35,7 +36,7 @@ type hit struct {
 // A watch is one cursor's list of the spans that it has yet to read.
 type watch struct {
 	scanner *scanner
-	match   netfilter.Matcher
+	terms   *netfilter.Terms
 	wake    signal
 	spans   []span // the first may be being read, so it never grows
 }
@@ -64,7 +65,7 @@ func (s span) resume(at feed.Position) (feed.Position, bool) {
 }
 
 // add returns a watch for a cursor at a position. The first one starts the scan after from.
-func (s *scanner) add(match netfilter.Matcher, at, from feed.Position) *watch {
+func (s *scanner) add(terms *netfilter.Terms, at, from feed.Position) *watch {
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	if s.reader == nil {
@@ -74,9 +75,9 @@ func (s *scanner) add(match netfilter.Matcher, at, from feed.Position) *watch {
 		s.mu.Unlock()
 		s.wake.raise()
 	}
-	w := &watch{scanner: s, match: match, wake: newSignal()}
+	w := &watch{scanner: s, terms: terms, wake: newSignal()}
 	w.rewind(at)
-	s.watches = append(s.watches, w)
+	s.watches, s.search = append(s.watches, w), nil
 	return w
 }
 
@@ -84,6 +85,7 @@ func (s *scanner) remove(w *watch) {
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	s.watches = slices.DeleteFunc(s.watches, func(other *watch) bool { return other == w })
+	s.search = nil
 	if len(s.watches) == 0 {
 		s.reader.Close()
 		s.reader = nil
@@ -115,11 +117,14 @@ func (s *scanner) run(ctx context.Context, h *health) {
 
 // judge notes who wants p. It passes nothing, so no body is loaded.
 func (s *scanner) judge(p *feed.Product) bool {
-	for _, w := range s.watches {
-		if w.match(p) {
-			s.hits = append(s.hits, hit{w, p.Position})
+	if s.search == nil {
+		terms := make([]*netfilter.Terms, len(s.watches))
+		for i, w := range s.watches {
+			terms[i] = w.terms
 		}
+		s.search = netfilter.Which(terms, func(i int, p *feed.Product) { s.hits = append(s.hits, hit{s.watches[i], p.Position}) })
 	}
+	s.search(p)
 	return false
 }
 

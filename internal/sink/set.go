@@ -204,8 +204,8 @@ func (s *Set) newCursor(p plan, earlier *cursor, from feed.Position) *cursor {
 		kind = spool.Files
 	}
 	c.hold = s.spool.Hold(c.at, kind)
-	if p.selective {
-		c.watch = s.scanner.add(p.matcher(), c.at, from)
+	if p.terms != nil {
+		c.watch = s.scanner.add(p.terms, c.at, from)
 	}
 	return c
 }
