@@ -74,6 +74,7 @@ type filer struct {
 
 func (w *filer) deliver(ctx context.Context, products []feed.Product) (int, error) {
 	return w.writeEach(ctx, products, func(i int) error {
+		defer w.ledger.rest() // there may be thousands of actions
 		p := &products[i]
 		data, err := w.format.apply(p, w.env.maxProductSize)
 		if err != nil {

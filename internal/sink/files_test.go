@@ -155,6 +155,7 @@ func TestBothWaysToCreateRefuseToOverwrite(t *testing.T) {
 }
 
 // BenchmarkFiles sets the consumer, catching up on a spool, beside loops that write the same files.
+// Give it a count, as in -benchtime 200x, since the products are made beforehand.
 func BenchmarkFiles(b *testing.B) {
 	d := newDisk("bench", 0o644, 0o755)
 	for _, size := range []int{1000, 150_000, 2_000_000} {
@@ -169,11 +170,13 @@ func BenchmarkFiles(b *testing.B) {
 			}},
 		} {
 			b.Run(fmt.Sprint(size, "/", loop.name), func(b *testing.B) {
-				dir, p := b.TempDir(), bulletin(0, size)
+				dir, products := b.TempDir(), make([]feed.Product, b.N)
+				for n := range products {
+					products[n] = bulletin(n, size)
+				}
 				must(b, os.Mkdir(filepath.Join(dir, "kbox"), 0o755))
 				defer reportCPU(b)()
-				for n := range b.N {
-					p.Renumber(uint32(n))
+				for _, p := range products {
 					must(b, loop.write(filepath.Join(dir, p.Path()), p.Body))
 				}
 			})

@@ -146,4 +146,10 @@ func (w *fileWriter) choose(p *feed.Product, usual string) place {
 // isTorn reports whether found is what a power loss can leave of writing data.
 func isTorn(found, data []byte) bool { return bytes.HasPrefix(data, bytes.TrimRight(found, "\x00")) }
 
-func (w *fileWriter) close() {}
+func (w *fileWriter) close() {
+	w.files.mu.Lock()
+	defer w.files.mu.Unlock()
+	if w.files.stock != nil {
+		w.files.stock.rest()
+	}
+}

@@ -28,7 +28,8 @@ type ledger struct {
 	// tailSize is the length of the last page, or 0 if the next entry starts a
 	// new one, as it does wherever the last may end in half a line.
 	tailSize int
-	unread   []byte // the first page from offset on, as far as it has been loaded
+	tail     *os.File // the last page, from add until rest
+	unread   []byte   // the first page from offset on, as far as it has been loaded
 	offset   int
 	moved    bool // offset is ahead of the page's header
 }
@@ -70,36 +71,49 @@ func (l *ledger) add(entries ...entry) error {
 		return nil
 	}
 	var text []byte
-	last := 0
-	if len(l.pages) > 0 {
-		last = l.pages[len(l.pages)-1]
-	}
-	flags := os.O_WRONLY | os.O_APPEND
-	fresh := l.tailSize == 0 || l.tailSize >= pageSize
-	if fresh {
-		if err := os.MkdirAll(l.dir, 0o750); err != nil {
-			return err
-		}
-		last, l.tailSize = last+1, 0
-		flags |= os.O_CREATE | os.O_TRUNC
+	if l.tailSize == 0 || l.tailSize >= pageSize {
 		text = fmt.Appendf(text, pageHeader, pageHeaderSize)
+	}
+	if err := l.openTail(text != nil); err != nil {
+		l.tailSize = 0
+		return err
 	}
 	for _, e := range entries {
 		text = e.appendLine(text)
 	}
-	f, err := os.OpenFile(l.page(last), flags, 0o640)
-	if err == nil {
-		err = writeAndClose(f, text)
-	}
-	if err != nil {
+	_, err := l.tail.Write(text)
+	if l.tailSize += len(text); err != nil {
 		l.tailSize = 0
 		return err
 	}
-	if fresh {
+	return syncFile(l.tail)
+}
+
+func (l *ledger) openTail(newPage bool) (err error) {
+	last, flags := 0, os.O_WRONLY|os.O_APPEND
+	if len(l.pages) > 0 {
+		last = l.pages[len(l.pages)-1]
+	}
+	if newPage {
+		l.rest()
+		last, flags, l.tailSize = last+1, flags|os.O_CREATE|os.O_TRUNC, 0
+		err = os.MkdirAll(l.dir, 0o750)
+	}
+	if err == nil && l.tail == nil {
+		l.tail, err = os.OpenFile(l.page(last), flags, 0o640)
+	}
+	if err == nil && newPage {
 		l.pages = append(l.pages, last)
 	}
-	l.tailSize += len(text)
-	return nil
+	return err
+}
+
+// rest closes the page that add keeps open. The ledger can still be used.
+func (l *ledger) rest() {
+	if l.tail != nil {
+		l.tail.Close()
+		l.tail = nil
+	}
 }
 
 // each visits the entries in force. It is for a ledger that has just been opened.

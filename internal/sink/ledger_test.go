@@ -17,6 +17,7 @@ func TestLedgerIsAQueueThatSurvivesCrashes(t *testing.T) {
 		dir := t.TempDir()
 		l, err := openLedger(dir)
 		must(t, err)
+		defer func() { l.rest() }()
 		var (
 			want []entry
 			seq  uint64
@@ -52,6 +53,7 @@ func TestLedgerIsAQueueThatSurvivesCrashes(t *testing.T) {
 					must(t, err)
 					must(t, writeAndClose(f, []byte(`1 2 3 4 5 0 "/half`)))
 				}
+				l.rest()
 				l, err = openLedger(dir)
 				must(t, err)
 				var got []entry

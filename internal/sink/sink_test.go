@@ -122,7 +122,7 @@ func (s *site) lines(words ...string) {
 }
 
 func bulletin(n, size int) feed.Product {
-	p := feed.New(fmt.Appendf(nil, "FXUS61 KBOX 011200\r\r\nAFDBOX\r\r\n%*d", size, n), "")
+	p := feed.New(fmt.Appendf(nil, "FXUS61 KBOX 011200\r\r\nAFDBOX\r\r\n%d%s", n, strings.Repeat(".", size)), "")
 	p.Renumber(uint32(n))
 	return p
 }
