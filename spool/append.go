@@ -41,7 +41,7 @@ type Receipt struct {
 // After an error, some of them may have been stored.
 func (s *Spool) Append(ctx context.Context, pace Pace, products []feed.Product) (Receipt, error) {
 	s.mu.RLock()
-	r := Receipt{Results: make([]feed.Result, len(products)), spool: s, failures: s.failures}
+	r := Receipt{Results: make([]feed.Result, len(products)), spool: s, through: s.next - 1, failures: s.failures}
 	s.mu.RUnlock()
 	for done := 0; done < len(products); {
 		s.writing.Lock()
@@ -132,7 +132,7 @@ func (s *Spool) write(pace Pace, products []feed.Product, results []feed.Result)
 
 // judge returns why a product is not to be stored, or else Stored.
 func (s *Spool) judge(p *feed.Product, limit int, now time.Time) feed.Result {
-	if len(p.Body) > limit {
+	if max(len(p.Body), p.Size) > limit {
 		return feed.Result{Outcome: feed.TooLarge}
 	}
 	if !wire.Valid(p) || p.ID == (feed.ID{}) {

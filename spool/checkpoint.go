@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"time"
 
 	"example.com/nbspd/feed"
 	"example.com/nbspd/spool/seen"
@@ -26,14 +25,14 @@ type checkpoint struct {
 
 func (s *Spool) saveLoop(ctx context.Context) {
 	every(ctx, syncInterval, s.saveNow, func() {
-		if err := s.save(false); err != nil && ctx.Err() == nil {
+		if err := s.save(ctx, false); err != nil && ctx.Err() == nil {
 			s.log.Warn("cannot save the node's state; after a crash some products may be repeated", "cause", err)
 		}
 	})
 }
 
 // save writes the checkpoint, the identities and the other parts' records.
-func (s *Spool) save(closing bool) error {
+func (s *Spool) save(ctx context.Context, closing bool) error {
 	s.mu.Lock()
 	c := checkpoint{
 		Newest:    s.before(s.next),
@@ -47,9 +46,6 @@ func (s *Spool) save(closing bool) error {
 	s.mu.Unlock()
 
 	if !synced && !closing {
-		// The syncer stops with this goroutine, so the wait needs an end of its own.
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
 		synced = receipt.Sync(ctx) == nil
 	}
 	s.mu.Lock()
@@ -94,7 +90,11 @@ func (u *upstreams) advance(p feed.Position) {
 func (u *upstreams) set(source string, p feed.Position) {
 	delete(u.source, u.now[source].Spool)
 	delete(u.now, u.source[p.Spool])
-	u.now[source], u.source[p.Spool] = p, source
+	if !p.IsZero() {
+		u.now[source], u.source[p.Spool] = p, source
+	} else {
+		delete(u.now, source)
+	}
 }
 
 // rewind goes back to the positions whose products are known to be on disk.

@@ -2,6 +2,7 @@ package spool
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -48,7 +49,7 @@ func Open(o Options) (*Spool, error) {
 	s.durable, s.stats.Keys = s.next-1, len(s.keys.values)
 	s.measure()
 	// A memory spool's crash must not pass for a clean stop.
-	if err := s.save(false); err != nil {
+	if err := s.save(context.Background(), false); err != nil {
 		s.log.Warn("cannot save the node's state yet", "cause", err)
 	}
 	return s, nil

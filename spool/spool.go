@@ -122,7 +122,7 @@ func (s *Spool) Close() error {
 	s.mu.Lock()
 	s.retire()
 	s.mu.Unlock()
-	err := errors.Join(s.syncOnce(), s.save(true), s.state.Close())
+	err := errors.Join(s.syncOnce(), s.save(context.Background(), true), s.state.Close())
 	s.seen.Close()
 	for _, g := range slices.Concat(s.doomed, s.segments) {
 		g.discard()

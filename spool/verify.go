@@ -4,18 +4,12 @@ import (
 	"context"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/report"
 )
 
-// A Verification is the result of checking every record.
-type Verification struct {
-	Products uint64     `json:"products"`
-	Bytes    uint64     `json:"bytes"`
-	Damaged  []feed.Gap `json:"damaged"`
-}
-
 // Verify reads all that the spool holds now and checks its checksums.
-func (s *Spool) Verify(ctx context.Context) (Verification, error) {
-	var v Verification
+func (s *Spool) Verify(ctx context.Context) (report.Verification, error) {
+	var v report.Verification
 	r, last := s.NewReader(feed.Position{}, nil), s.Newest().Seq
 	defer r.Close()
 	for r.Position().Seq < last {

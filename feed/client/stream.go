@@ -86,8 +86,8 @@ func Open(ctx context.Context, conn *wire.Conn, request wire.Subscribe, maxProdu
 	return s, nil
 }
 
-// Peer returns the Hello of the node at the other end.
-func (s *Stream) Peer() wire.Hello { return s.conn.Peer }
+// Position returns the position after all that Next has read.
+func (s *Stream) Position() feed.Position { return s.position }
 
 // SetMaxProduct changes the limit that Open was given.
 func (s *Stream) SetMaxProduct(size int) { s.frames.MaxBody = size }
