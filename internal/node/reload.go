@@ -1,0 +1,96 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/nbspd/conf"
+	"example.com/nbspd/feed/wire"
+	"example.com/nbspd/internal/report"
+)
+
+// adopt makes c the configuration in force, and logs what is new in its notes.
+func (n *node) adopt(c *config) {
+	old := n.config.Swap(c)
+	n.loaded.Store(&report.Config{Loaded: time.Now()})
+	n.log.SetLevel(c.Node.LogLevel)
+	if len(c.Ignored) > 0 && (old == nil || !slices.Equal(old.Ignored, c.Ignored)) {
+		n.log.Info("these settings of Nbsp have no meaning here", "names", strings.Join(c.Ignored, " "))
+	}
+	for _, warning := range c.Warnings {
+		if old == nil || !slices.Contains(old.Warnings, warning) {
+			n.log.Warn("check this setting", "note", warning)
+		}
+	}
+}
+
+// reload applies the files as they now stand: all of them, or nothing.
+func (n *node) reload() error {
+	n.reloading.Lock()
+	defer n.reloading.Unlock()
+	c, err := loadConfig(n.load)
+	if err == nil {
+		if names := conf.NeedsRestart(n.config.Load().Settings, c.Settings); len(names) > 0 {
+			err = fmt.Errorf("changing %s needs a restart", strings.Join(names, ", "))
+		}
+	}
+	if err != nil {
+		n.loaded.Store(&report.Config{Loaded: n.loaded.Load().Loaded, Error: err.Error()})
+		n.log.Error("the configuration was not reloaded; the old one stays in force", "cause", err)
+		return err
+	}
+	n.server.Reconfigure(c.server)
+	n.spool.Reconfigure(c.Spool)
+	n.sinks.Reconfigure(c.sinks)
+	n.monitor.Reconfigure(c.HTTP)
+	if n.broadcast != nil {
+		n.broadcast.Reconfigure()
+	}
+	n.adopt(c)
+	n.updateMasters(c)
+	n.log.Info("reloaded the configuration")
+	return nil
+}
+
+// watchConfig reloads when a file is saved and on SIGHUP.
+func (n *node) watchConfig(ctx context.Context) error {
+	reload := func() { _ = n.reload() } // it logs and reports its error
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	watcher.Go(func() {
+		conf.Watch(ctx, n.log.Named("config"), func() *conf.Settings { return n.config.Load().Settings }, reload)
+	})
+	for {
+		select {
+		case <-n.hangups:
+			reload()
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// command answers nbspctl.
+func (n *node) command(ctx context.Context, name string) ([]byte, error) {
+	switch name {
+	case wire.CommandStatus:
+		return json.Marshal(n.monitor.Report())
+	case wire.CommandReload:
+		if err := n.reload(); err != nil {
+			return nil, err
+		}
+		return json.Marshal(n.loaded.Load())
+	case wire.CommandVerify:
+		verification, err := n.spool.Verify(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(verification)
+	}
+	return nil, fmt.Errorf("this node has no command %q; upgrade it", name)
+}
