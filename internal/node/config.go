@@ -1,9 +1,11 @@
 package node
 
 import (
+	"context"
 	"errors"
 
 	"example.com/nbspd/conf"
+	"example.com/nbspd/feed"
 	"example.com/nbspd/internal/peers"
 	"example.com/nbspd/internal/server"
 	"example.com/nbspd/internal/sink"
@@ -22,15 +24,27 @@ type config struct {
 	server      *server.Config
 	sinks       *sink.Config
 	intake      source.Intake
+	match       *netfilter.Terms // slave_match
 }
 
+// A Checked is a configuration that a node would start with.
+type Checked struct{ *config }
+
 // Check loads the settings and all the files that they name, and changes nothing.
-func Check(load Loader) (*conf.Settings, error) {
+func Check(load Loader) (Checked, error) {
 	c, err := loadConfig(load)
-	if err != nil {
-		return nil, err
-	}
-	return c.Settings, nil
+	return Checked{c}, err
+}
+
+// Explain tells whether a client would be sent a product, and why.
+func (c Checked) Explain(ctx context.Context, client netfilter.Client, p *feed.Product) netfilter.Explanation {
+	return c.server.Explain(ctx, client, p)
+}
+
+// Triggers returns what the actions would do with a product.
+func (c Checked) Triggers(p feed.Product) ([]sink.Trigger, error) {
+	actions, err := sink.LoadActions(c.ActionFiles...)
+	return actions.Explain(p), err
 }
 
 func loadConfig(load Loader) (*config, error) {
@@ -48,18 +62,20 @@ func loadConfig(load Loader) (*config, error) {
 		errs = append(errs, settings.Blame(name, err))
 		return accept
 	}
-	terms := func(name, text string) {
-		if text != "" {
-			_, err := netfilter.ParseTerms(text)
-			errs = append(errs, settings.Blame(name, err))
+	terms := func(name, text string) *netfilter.Terms {
+		if text == "" {
+			return nil
 		}
+		terms, err := netfilter.ParseTerms(text)
+		errs = append(errs, settings.Blame(name, err))
+		return terms
 	}
 	c.intake = source.Intake{
 		Accept:         accept("acceptpatt", settings.Accept.Input),
 		KeepCompressed: accept("savezacceptpatt", settings.Accept.KeepCompressed),
 		StripCCB:       settings.Files.StripCCB,
 	}
-	terms("slave_match", settings.Slave.Match)
+	c.match = terms("slave_match", settings.Slave.Match)
 	terms("slave_express", settings.Slave.Express)
 
 	c.credentials, err = peers.LoadCredentials(settings.TLS)

@@ -5,11 +5,10 @@ package node
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/signal"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -42,6 +41,9 @@ type node struct {
 	inbox     *source.Inbox
 	broadcast *source.Broadcast // nil unless feedmode has it
 	masters   *peers.Roster
+	forwards  *peers.Set
+	callers   *peers.Callers
+	discovery *peers.Discovery // nil unless it is on
 	monitor   *status.Monitor
 
 	hangups   chan os.Signal
@@ -62,12 +64,11 @@ func Run(ctx context.Context, program conf.Program, load Loader, log hclog.Logge
 		return err
 	}
 	log.SetLevel(c.Node.LogLevel)
-	syscall.Umask(int(c.Node.Umask))
-	lock, err := lockStateDir(c.Node.StateDir)
+	leave, err := settleProcess(c.Node)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = lock.Close() }()
+	defer leave()
 
 	n := &node{program: program, log: log, load: load, started: time.Now(), hangups: hangups}
 	if n.uuid, err = loadUUID(c.Node.StateDir); err != nil {
@@ -102,69 +103,54 @@ func (n *node) assemble(c *config) (err error) {
 	if n.inbox, err = source.NewInbox(n.log.Named("inbox"), c.Inbox, n.spool); err != nil {
 		return fmt.Errorf("open the inbox: %w", err)
 	}
-	hooks := server.Hooks{Command: n.command, ProvedName: peers.ProvedName}
+	hooks := server.Hooks{
+		Command: n.command, ProvedName: peers.ProvedName, Offered: n.offered, AwaitFile: n.sinks.Files().Await,
+	}
 	if n.server, err = server.New(n.log.Named("server"), n.name, c.Node.StateDir, n.spool, c.server, hooks); err != nil {
 		return err
+	}
+	if c.Discovery.Enabled {
+		listener, _ := netip.ParseAddrPort(n.server.Address()) // not valid without one
+		n.discovery = peers.NewDiscovery(n.log.Named("discovery"), c.Discovery, n.name, listener)
 	}
 	if c.Node.FeedMode.Has(conf.FeedBroadcast) {
 		n.broadcast = source.NewBroadcast(n.log.Named("broadcast"), c.Broadcast, c.intake, n.spool)
 	}
 	n.masters = peers.NewRoster(n.log.Named("masters"), c.Retry)
-	n.updateMasters(c)
+	n.forwards = peers.NewSet(n.log.Named("forwardto"), c.Retry)
+	n.callers = peers.NewCallers(n.log.Named("masters"))
+	n.updatePeers(c)
 	n.monitor = status.New(n.log.Named("status"), c.HTTP, n.spool, n.report)
 	return nil
 }
 
-// A part runs until its context ends.
-type part func(context.Context) error
-
 // run stops the parts in stages: first those that bring products, then those
 // that take them, and last the spool, which both need.
 func (n *node) run(ctx context.Context) error {
-	sources := []part{n.inbox.Run, n.masters.Run, n.watchConfig}
+	sources := []part{n.inbox.Run, n.masters.Run, n.watchConfig, n.tellSystemd}
 	if n.broadcast != nil {
 		sources = append(sources, n.broadcast.Run)
 	}
-	return runStages(ctx, sources, []part{n.server.Run, n.sinks.Run, n.monitor.Run}, []part{n.spool.Run})
-}
-
-// runStages runs all parts until ctx ends or one fails, and then stops each
-// stage once the one before has stopped.
-func runStages(ctx context.Context, stages ...[]part) error {
-	ctx, fail := context.WithCancel(ctx)
-	defer fail()
-	errs := make(chan error, len(slices.Concat(stages...)))
-	var stops []func()
-	for _, stage := range stages {
-		stageCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-		var running sync.WaitGroup
-		for _, run := range stage {
-			running.Go(func() {
-				if err := run(stageCtx); err != nil && !errors.Is(err, context.Canceled) {
-					errs <- err
-					fail()
-				}
-			})
-		}
-		stops = append(stops, func() { cancel(); running.Wait() })
+	if n.discovery != nil {
+		sources = append(sources, n.discovery.Run)
 	}
-	<-ctx.Done()
-	for _, stop := range stops {
-		stop()
-	}
-	close(errs)
-	return <-errs
+	defer n.callers.Close()
+	return runStages(ctx, sources, []part{n.server.Run, n.forwards.Run, n.sinks.Run, n.monitor.Run}, []part{n.spool.Run})
 }
 
 func (n *node) report() report.Node {
 	r := report.Node{
 		Name: n.name, Program: string(n.program), Version: version.String(), Started: n.started, Now: time.Now(),
-		Config: *n.loaded.Load(), Spool: n.spool.Report(), Inbox: n.inbox.Report(), Masters: n.masters.Report(),
+		Config: *n.loaded.Load(), Spool: n.spool.Report(), Inbox: n.inbox.Report(),
+		Masters: append(n.masters.Report(), n.callers.Report()...), Forwards: n.forwards.Report(),
 		Server: n.server.Report(), Sinks: n.sinks.Report(), Filtered: n.filtered.Load(),
 	}
 	if n.broadcast != nil {
 		r.Channels = n.broadcast.Report()
 		r.Filtered += n.broadcast.Filtered()
+	}
+	if n.discovery != nil {
+		r.Neighbours = n.discovery.Report()
 	}
 	return r
 }

@@ -52,7 +52,7 @@ func (n *node) reload() error {
 		n.broadcast.Reconfigure()
 	}
 	n.adopt(c)
-	n.updateMasters(c)
+	n.updatePeers(c)
 	n.log.Info("reloaded the configuration")
 	return nil
 }

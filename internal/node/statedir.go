@@ -14,14 +14,22 @@ import (
 
 // lockStateDir keeps other daemons out of dir until the file is closed. The
 // kernel frees the lock however the process ends.
-func lockStateDir(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, fmt.Errorf("%w; set statedir to a folder that this user can write", err)
+// What it makes belongs to owner.
+func lockStateDir(dir string, owner account) (*os.File, error) {
+	var err error
+	if _, missing := os.Stat(dir); missing != nil {
+		if err = os.MkdirAll(dir, 0o755); err == nil {
+			err = os.Lchown(dir, owner.uid, owner.gid)
+		}
 	}
-	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o640)
+	var lock *os.File
+	if err == nil {
+		lock, err = os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o640)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; set statedir to a folder that this user can write", err)
 	}
+	_ = lock.Chown(owner.uid, owner.gid) // only a later start without root would mind
 	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		err = fmt.Errorf("another daemon is using %s; stop it, or give this one its own statedir", dir)
 	}
