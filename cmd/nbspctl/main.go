@@ -81,7 +81,10 @@ func command() *cobra.Command {
 		statusCommand(),
 		reloadCommand(),
 		verifyCommand(),
+		explainCommand(),
 		broadcastCommand(),
+		importCommand(),
+		certCommand(),
 	)
 	return root
 }
