@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -167,8 +166,10 @@ func (d *Discovery) receive(lan medium) {
 }
 
 // Hear takes in the announcements of a connected node.
-func (d *Discovery) Hear(from netip.Addr, announcements []wire.Announcement) {
-	d.learn(from, announcements, true)
+func (d *Discovery) Hear(conn *wire.Conn, announcements []wire.Announcement) {
+	if from, ok := conn.Net.RemoteAddr().(*net.TCPAddr); ok {
+		d.learn(from.AddrPort().Addr(), announcements, true)
+	}
 }
 
 func (d *Discovery) learn(from netip.Addr, announcements []wire.Announcement, relayed bool) {
@@ -193,23 +194,16 @@ func (d *Discovery) learn(from netip.Addr, announcements []wire.Announcement, re
 	}
 }
 
-// Gossip tells a connected node of this one and of all that it knows, now and
-// in each round, until ctx ends or send fails.
-func (d *Discovery) Gossip(ctx context.Context, send func(wire.Message) error) error {
-	// This many fit into a frame even if JSON escapes every byte of their names.
-	const perFrame = 32
+// Tell returns what to announce to a connected node, and when to do so again:
+// this node, and as many of those that it knows as fit into one frame.
+func (d *Discovery) Tell() ([]wire.Announcement, time.Duration) {
+	list := d.announce(everyone)
+	// Only a table full of very long names is too large, and it must not end a feed.
 	for {
-		next := d.nextRound()
-		for nodes := range slices.Chunk(d.announce(everyone), perFrame) {
-			if err := send(wire.Announce{Nodes: nodes}); err != nil {
-				return err
-			}
+		if _, err := wire.Append(nil, wire.Announce{Nodes: list}); err == nil {
+			return list, d.settings.Interval
 		}
-		select {
-		case <-next:
-		case <-ctx.Done():
-			return nil
-		}
+		list = list[:len(list)*3/4]
 	}
 }
 

@@ -102,13 +102,29 @@ func (l *fakeLAN) start(t *testing.T, name string, host byte, port uint16, forwa
 	return n
 }
 
+func connectionFrom(addr netip.Addr) *wire.Conn { return &wire.Conn{Net: connFrom{addr: addr}} }
+
+// connFrom is a connection of which only the other end is known.
+type connFrom struct {
+	net.Conn
+	addr netip.Addr
+}
+
+func (c connFrom) RemoteAddr() net.Addr {
+	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(c.addr, 40000))
+}
+
 // connect has two nodes announce to each other, as over a subscription.
 func connect(a, b fakeNode) {
 	tell := func(from, to fakeNode) {
-		_ = from.Gossip(from.ctx, func(m wire.Message) error { // which never fails
-			to.Hear(from.addr, m.(wire.Announce).Nodes)
-			return nil
-		})
+		for from.ctx.Err() == nil {
+			nodes, wait := from.Tell()
+			to.Hear(connectionFrom(from.addr), nodes)
+			select {
+			case <-time.After(wait):
+			case <-from.ctx.Done():
+			}
+		}
 	}
 	go tell(a, b)
 	go tell(b, a)
@@ -165,7 +181,7 @@ func TestGossipAndForwarding(t *testing.T) {
 			far, hub := there.start(t, "far", 1, 1, false), there.start(t, "hub", 2, 2, false)
 			bridge, local := here.start(t, "bridge", 3, 0, forward), here.start(t, "local", 4, 0, false)
 			connect(hub, bridge)
-			pass(1)
+			pass(interval.Seconds() + 1)
 			bridge.checkKnows(t, "far@10.0.0.1:1", "hub@10.0.0.2:2")
 			if !forward {
 				local.checkKnows(t)
@@ -202,7 +218,7 @@ func TestNodeWithTwoAddressesKeepsOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := new(fakeLAN).start(t, "n", 9, 0, false)
 		hear := func(endpoint string) {
-			n.Hear(n.addr, []wire.Announcement{{Name: "a", Endpoint: endpoint, Master: true}})
+			n.Hear(connectionFrom(n.addr), []wire.Announcement{{Name: "a", Endpoint: endpoint, Master: true}})
 		}
 		for range 10 {
 			hear("10.0.0.1:1")
@@ -220,22 +236,15 @@ func TestTableIsBounded(t *testing.T) {
 	d := NewDiscovery(hclog.NewNullLogger(), conf.Discovery{Interval: interval}, "self", netip.AddrPort{})
 	escaped := strings.Repeat("<", 251)
 	for i := range 10 * maxNeighbours {
-		d.Hear(netip.MustParseAddr("10.0.0.1"), []wire.Announcement{{Name: fmt.Sprintf("%04d", i) + escaped, Endpoint: ":1", Master: true}})
+		d.Hear(connectionFrom(netip.MustParseAddr("10.0.0.1")), []wire.Announcement{{Name: fmt.Sprintf("%04d", i) + escaped, Endpoint: ":1", Master: true}})
 	}
 	if got := d.Report(); len(got) != maxNeighbours || got[0].Name != "0000"+escaped {
 		t.Errorf("the table has %d nodes from %s, want the first %d", len(got), got[0].Name, maxNeighbours)
 	}
 
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	told := 0
-	err := d.Gossip(ctx, func(m wire.Message) error {
-		told += len(m.(wire.Announce).Nodes)
-		_, err := wire.Append(nil, m)
-		return err
-	})
-	if err != nil || told != maxNeighbours {
-		t.Errorf("passed on %d nodes: %v", told, err)
+	told, _ := d.Tell()
+	if _, err := wire.Append(nil, wire.Announce{Nodes: told}); err != nil || len(told) == 0 {
+		t.Errorf("passed on %d nodes: %v", len(told), err)
 	}
 }
 
@@ -320,7 +329,7 @@ func FuzzBeacon(f *testing.F) {
 		}
 		// Whatever a node takes in, it must be able to pass on.
 		d := NewDiscovery(hclog.NewNullLogger(), conf.Discovery{Interval: interval}, "self", netip.AddrPort{})
-		d.Hear(netip.IPv6Loopback(), b.masters)
+		d.Hear(connectionFrom(netip.IPv6Loopback()), b.masters)
 		for _, data := range (beacon{masters: d.announce(everyone)}).datagrams() {
 			if _, err := parseBeacon(data); err != nil {
 				t.Fatal(err)
