@@ -44,7 +44,7 @@ func NewNbsp(t T, binary string, settings ...string) *Nbsp {
 	Must(t, err)
 	n.settings = map[string]string{
 		"user": "", "group": "", "home": dir,
-		"startscript": "", "stopscript": "", "scheduler": "", "emwinfilter": "",
+		"startscript": "", "stopscript": "", "scheduler": "/usr/bin/true", "emwinfilter": "",
 		"httpd_enable": "0", "netfilter_enable": "0", "filterserver_enable": "0", "filterlist": "",
 		"servertype": "3", "servername": "127.0.0.1", "serverport": FreePort(t),
 		"feedmode": "4", "infeedfifo": n.Fifo, "infeedfifogrp": group.Name,
