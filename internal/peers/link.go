@@ -22,7 +22,18 @@ type Link struct {
 
 	mu    sync.Mutex
 	state report.Peer
+	// before is the state that the latest established session started from.
+	before report.Peer
+	futile int // sessions in a row
 }
+
+// A session is futile if it ends this soon after it was established, and has
+// brought nothing. A few are bad luck. More mean that something fails each
+// time, such as the disk at either end, and they count as failures.
+const (
+	provingTime    = time.Second
+	futileForgiven = 3
+)
 
 func newLink(log hclog.Logger, address string, discovered bool) *Link {
 	return &Link{
@@ -36,6 +47,9 @@ func newLink(log hclog.Logger, address string, discovered bool) *Link {
 func (l *Link) Established(name string) {
 	l.mu.Lock()
 	changed := l.state.State != report.Connected
+	if changed {
+		l.before = l.state
+	}
 	l.enter(report.Connected, time.Time{})
 	l.state.Name, l.state.Failures, l.state.Error = name, 0, ""
 	l.mu.Unlock()
@@ -74,15 +88,33 @@ func (l *Link) report() report.Peer {
 	return l.state
 }
 
-// ended records the end of a session, and returns the failures in a row: 0 if it had worked.
-func (l *Link) ended(cause error) int {
+// ended records the end of a session. It returns the failures in a row, which
+// are 0 if the session worked, and whether it was established.
+func (l *Link) ended(cause error) (failures int, established bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.state.State != report.Connected {
+	established = l.state.State == report.Connected
+	switch {
+	case !established:
 		l.state.Failures++
+	case time.Since(l.state.Since) >= provingTime || l.advanced():
+		l.futile = 0
+	case l.futile < futileForgiven:
+		l.futile++
+	default:
+		l.state.Failures = l.before.Failures + 1
 	}
 	l.state.Error = cause.Error()
-	return l.state.Failures
+	return l.state.Failures, established
+}
+
+// advanced reports whether the session has brought anything. A position is the
+// better sign, since products that could not be stored are sent again.
+func (l *Link) advanced() bool {
+	if l.state.Position.IsZero() {
+		return l.state.Products > l.before.Products
+	}
+	return l.state.Position != l.before.Position
 }
 
 func (l *Link) setState(state report.State, next time.Time) {

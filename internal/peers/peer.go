@@ -13,11 +13,12 @@ import (
 	"example.com/nbspd/internal/report"
 )
 
-// A peer that lets every session work and then ends it at once would be
-// redialled in a tight loop. After a burst, such redials are spaced out.
+// A peer whose every session brings something and then ends at once would be
+// redialled in a tight loop. After a burst, such redials are the policy's delay
+// apart: at least leastSpacing, and never so far that longer sessions feel it.
 const (
-	redialBurst   = 20
-	redialSpacing = 100 * time.Millisecond
+	redialBurst  = 20
+	leastSpacing = 100 * time.Millisecond
 )
 
 var errClosed = errors.New("the peer closed the connection")
@@ -76,18 +77,20 @@ func (p *peer) start(ctx context.Context) {
 }
 
 func (p *peer) run(ctx context.Context) {
-	redials := rate.NewLimiter(rate.Every(redialSpacing), redialBurst)
+	redials := rate.NewLimiter(rate.Every(leastSpacing), redialBurst)
 	var past record
 	var told news
 	for ctx.Err() == nil {
-		_, target := p.current()
+		policy, target := p.current()
+		redials.SetLimit(rate.Every(min(max(policy.Delay, leastSpacing), provingTime)))
 		p.link.setState(report.Connecting, time.Time{})
 		cause := endOf(target.Session(ctx, p.link))
 		if ctx.Err() != nil {
 			return
 		}
 		ended := time.Now()
-		past.discovered, past.failures = target.Discovered, p.link.ended(cause)
+		past.discovered = target.Discovered
+		past.failures, past.established = p.link.ended(cause)
 		if past.failures == 0 {
 			past.retries = 0
 			ended = ended.Add(redials.Reserve().Delay())
@@ -143,12 +146,14 @@ func (p *peer) tell(past record, cause error, told news) news {
 	verdict, delay := judge(policy, past)
 	now := news{verdict, rootCause(cause).Error()}
 	switch {
-	case now == told:
+	case now == told && !past.established:
 		log.Debug("peer is still failing", "failures", past.failures, "error", cause)
 	case verdict == blacklist:
 		log.Warn("peer is blacklisted", "failures", past.failures, "probe_every", delay, "error", cause)
 	case verdict == giveUp:
 		log.Warn("gave up on peer until it is discovered again", "failures", past.failures, "error", cause)
+	case past.established:
+		log.Warn("connections to peer keep ending at once; backing off", "failures", past.failures, "error", cause)
 	default:
 		log.Warn("cannot connect to peer; will keep trying", "error", cause)
 	}

@@ -23,8 +23,9 @@ const (
 
 // A record is a peer's recent past.
 type record struct {
-	discovered bool
-	failures   int // in a row
+	discovered  bool
+	established bool // the last attempt got that far
+	failures    int  // in a row
 	// retries counts the attempts since the last one that worked or that an announcement prompted.
 	retries int
 }

@@ -130,6 +130,10 @@ func checkPeer(t *testing.T, got report.Peer, state report.State, failures int, 
 
 func TestWaits(t *testing.T) {
 	const s = time.Second
+	droppedAtOnce := map[int]time.Duration{}
+	for attempt := range 100 {
+		droppedAtOnce[attempt] = 0
+	}
 	tests := []struct {
 		name   string
 		policy Policy
@@ -144,6 +148,12 @@ func TestWaits(t *testing.T) {
 			want: []float64{.5, 1, 2, 4, 8, 16, 32, 32, 32, 60, 60, 60}},
 		{name: "configured, redialled at once", policy: defaults, accept: map[int]time.Duration{4: 10 * s}, span: 16,
 			want: []float64{.5, 1, 2, 0, .5, 1}},
+		{name: "configured, established and dropped at once", policy: defaults, accept: droppedAtOnce, span: 250,
+			want: []float64{0, 0, 0, .5, 1, 2, 4, 8, 16, 32, 32, 32, 60, 60}},
+		{name: "configured, dropped at once until it works", policy: defaults, accept: map[int]time.Duration{1: 0, 2: 0, 3: 0, 4: 0, 6: 0, 7: s, 8: 0}, span: 5,
+			want: []float64{0, 0, 0, .5, 1, 2, 0, 0, .5}},
+		{name: "discovered, established and dropped at once", policy: defaults, target: Target{Discovered: true}, accept: droppedAtOnce, span: 3600,
+			want: []float64{0, 0, 0, .5, 1, 2, 4, 8}},
 		{name: "configured, own delay", policy: defaults, target: Target{Delay: 3 * s}, span: 21,
 			want: []float64{3, 6, 12}},
 		{name: "configured, no growth", policy: Policy{Delay: s, Multiplier: 2, Count: -1}, span: 3,
@@ -255,10 +265,23 @@ func TestFlappingPeerIsNotRedialledInALoop(t *testing.T) {
 			link.Count(1, 0)
 			return nil
 		}})
-		pass(1.05)
-		if got, want := set.Report()[0].Products, uint64(1+redialBurst+10); got != want {
-			t.Errorf("%d sessions in a second, want %d", got, want)
+		pass(10.25)
+		if got, want := set.Report()[0].Products, uint64(1+redialBurst+20); got != want {
+			t.Errorf("%d sessions in 10 s, want %d", got, want)
 		}
+	})
+}
+
+func TestProductsThatAreNotStoredAreNoProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		set, _ := startSet(t, defaults, Target{Session: func(_ context.Context, link *Link) error {
+			link.Established("")
+			link.Position(feed.Position{Spool: 1, Epoch: 1, Seq: 7})
+			link.Count(1, 100)
+			return errors.New("write to the spool: input/output error")
+		}})
+		pass(127.5)
+		checkPeer(t, set.Report()[0], report.Blacklisted, 10, time.Minute)
 	})
 }
 

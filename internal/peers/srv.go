@@ -42,7 +42,7 @@ func SRV(resolver *net.Resolver, name string, policy Policy) Finder {
 			if failures++; err == nil {
 				failures = 0
 			} else {
-				wait = min(wait, max(policy.Backoff(failures), redialSpacing))
+				wait = min(wait, max(policy.Backoff(failures), leastSpacing))
 			}
 			select {
 			case <-time.After(wait):
