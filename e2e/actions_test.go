@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -118,38 +119,92 @@ func TestActionsOnRealProductsSurviveKills(t *testing.T) {
 	}
 }
 
-// How fast this goes is for BenchmarkActions in internal/sink to say.
-func TestAThousandActionsEachGetTheirOwn(t *testing.T) {
-	t.Parallel()
-	const actions, products = 1000, 10_000
-	w := newWorkshop(t)
+// thousandActions starts a master with one action that is stalled, and a thousand
+// that each append the discussions of one office to a file.
+func thousandActions(t testing.TB, w workshop) *rig.Node {
 	config := "[stalled]\nmatch = wmoid=^fx\npipe = sleep 1000\n"
-	for i := range actions {
+	for i := range 1000 {
 		config += fmt.Sprintf("[a%d]\nmatch = awips=^afd(%03[1]d)\nfile = $DIR/{1}\nmode = append\nformat = bare\n", i)
 	}
-	var stream []byte
-	want := map[string]string{}
-	for n := range products {
-		kind, office := "TAF", fmt.Sprintf("%03d", n%(actions-1))
+	return rig.NewMaster(t, "spool_files=0").WriteConfig("actions.conf", w.expand(config)).Start()
+}
+
+// forecasts returns a stream of 1 kB products for thousandActions, of which one
+// in ten is a discussion, and what each office's file should then hold.
+func forecasts(count int) (stream []byte, filed map[string]string) {
+	filed = map[string]string{}
+	for n := range count {
+		kind, office := "TAF", fmt.Sprintf("%03d", n%999)
 		if n%10 == 0 {
 			kind = "AFD"
 		}
-		body := fmt.Sprintf("FXUS61 KBOX 011200\r\r\n%s%s\r\r\nnumber %d", kind, office, n)
+		body := fmt.Sprintf("FXUS61 KBOX 011200\r\r\n%s%s\r\r\nnumber %963d", kind, office, n)
 		if stream = feed.AppendLDM(stream, []byte(body), 0); kind == "AFD" {
-			want[office] += body
+			filed[office] += body
 		}
 	}
-	master := rig.NewMaster(t, "spool_files=0").WriteConfig("actions.conf", w.expand(config)).Start()
+	return stream, filed
+}
+
+func feedThousandActions(t testing.TB, master *rig.Node, stream []byte) {
 	rig.Output(t, rig.WithInput(master.CtlCommand("insert", "--split", "-"), bytes.NewReader(stream)))
 	master.WaitStatus("all but the stalled action to catch up", func(s report.Node) bool {
-		return len(s.Sinks) == actions+1 &&
-			!slices.ContainsFunc(s.Sinks, func(c report.Sink) bool { return (c.Backlog.Products > 0) != (c.Name == "stalled") })
+		return !slices.ContainsFunc(s.Sinks, func(c report.Sink) bool { return (c.Backlog.Products > 0) != (c.Name == "stalled") })
 	})
-	for office, text := range want {
-		if got := w.read(office); got != text {
-			t.Errorf("%s has %q, want %q", office, got, text)
+}
+
+func (w workshop) expectFiles(want map[string]string) {
+	for name, text := range want {
+		if got := w.read(name); got != text {
+			w.t.Errorf("%s has %q, want %q", name, got, text)
 		}
 	}
+}
+
+func TestAThousandActionsEachGetTheirOwn(t *testing.T) {
+	t.Parallel()
+	w := newWorkshop(t)
+	stream, filed := forecasts(10_000)
+	feedThousandActions(t, thousandActions(t, w), stream)
+	w.expectFiles(filed)
+}
+
+// BenchmarkThousandActions times products from nbspctl insert until they are
+// filed. The processor time is the master's, start-up included. Give it a
+// count, as in -benchtime 200000x.
+func BenchmarkThousandActions(b *testing.B) {
+	w := newWorkshop(b)
+	stream, filed := forecasts(b.N)
+	master := thousandActions(b, w)
+	b.ResetTimer()
+	feedThousandActions(b, master, stream)
+	b.StopTimer()
+	w.expectFiles(filed)
+	master.Stop()
+	used := master.Wait()
+	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "products/s")
+	b.ReportMetric(float64(used.UserTime()+used.SystemTime())/float64(b.N), "cpu-ns/op")
+}
+
+func TestExecKeepsTextAsTextAndSetsAFailureAside(t *testing.T) {
+	t.Parallel()
+	w := newWorkshop(t)
+	decoder := w.script("decoder", `#!/bin/sh
+		body=$(cat)
+		[ "$body" = bad ] && { echo cannot decode; exit 1; }
+		printf '%s\n' "$# $1 $body" >> $DIR/runs`)
+	master := rig.NewMaster(t, "retry_delay_ms=10").
+		WriteConfig("actions.conf", w.expand("[decode]\nexec = "+decoder+" {key}\n[keep]\nfile = $DIR/out/{key}/body\n")).Start()
+	insertWords(t, master, "bad")
+	master.Ctl("insert", "--key", "../a b;$(c)", w.script("input", "good"))
+	master.WaitStatus("both to finish, and one product to be set aside", func(s report.Node) bool {
+		return s.Sinks[1].Done == 1 && s.Sinks[1].SetAside == 1 && s.Sinks[2].Done == 2
+	})
+	w.expectFiles(map[string]string{"runs": "1 _._a_b___c_ good\n", "out/_._a_b___c_/body": "good", "out/bad/body": "bad\n"})
+	if copies := slices.Collect(maps.Values(rig.Files(t, master.Path("set-aside")))); !slices.Equal(copies, []string{rig.Sum([]byte("bad\n"))}) {
+		t.Errorf("the copies that were set aside have the sums %v", copies)
+	}
+	master.WaitLog("cannot decode")
 }
 
 func TestABadActionLeavesTheOldOnesInForce(t *testing.T) {

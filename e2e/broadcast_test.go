@@ -234,6 +234,69 @@ func TestBroadcastLossRetransmissionsAndRepeats(t *testing.T) {
 	d.master.WaitLog(unfinished.Name)
 }
 
+func TestBroadcastRepeatIsKnownAfterItLeftTheSpool(t *testing.T) {
+	t.Parallel()
+	d := newDish(t, "feature(spooltype)=2", "spool_memory_size=8MB")
+	p := syntheticProducts(7, 2*sbn.BlockSize, 1)[0]
+	d.send(d.frames(p, 0)...)
+	d.master.WaitSeq(1)
+	const others = 10
+	for n := range others {
+		d.master.Drop(fmt.Sprint(n), rig.Sample(n, 1e6).Body)
+	}
+	if s := d.master.WaitSeq(1 + others); s.Spool.FirstSeq == 1 {
+		t.Fatalf("the spool has not wrapped: %+v", s.Spool)
+	}
+	original := p.SBN.Number
+	p.Renumber(99)
+	d.send(d.frames(p, original)...)
+	s := d.master.WaitStatus("the duplicate", func(s report.Node) bool { return s.Spool.Duplicates == 1 })
+	if s.Spool.Stored != 1+others || s.Channels[0].Recovered != 0 {
+		t.Errorf("the node is %+v", s)
+	}
+}
+
+func TestBroadcastProductsThatNeverFinishTakeBoundedMemory(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the rig reads a process's memory on Linux only")
+	}
+	t.Parallel()
+	d := newDish(t)
+	before := d.master.Usage().Resident
+	// Each announces 250 kB, and has only its first frame sent: 500 MB in all.
+	const unfinished = 2000
+	p, sound := syntheticProducts(8, 250_000, 1)[0], syntheticProducts(9, 10_000, 1)[0]
+	var frames [][]byte
+	for n := range uint32(unfinished) {
+		p.Renumber(1000 + n)
+		for frame := range d.encoder.Frames(p.Body, p.SBN, 0) {
+			frames = append(frames, bytes.Clone(frame))
+			break
+		}
+	}
+	d.send(append(frames, d.frames(sound, 0)...)...)
+	expectSpoolFiles(t, d.master, spoolSums(sound))
+	d.await("all to be given up", func(c report.Channel) bool { return c.Incomplete == unfinished })
+	if grown := d.master.Usage().PeakResident - before; grown > 150e6 {
+		t.Errorf("the master grew by %d bytes", grown)
+	}
+	if lines := strings.Count(d.master.Log(), "gave up"); lines > 50 {
+		t.Errorf("the log has %d lines about it", lines)
+	}
+}
+
+func TestBroadcastNamesTheRemedyForASmallBuffer(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the remedy is Linux's")
+	}
+	t.Parallel()
+	master := rig.NewMaster(t, "feedmode=1", "multicastip=127.0.0.1", "multicastport="+rig.FreeUDPPort(t), "udprcvsize=1000000000")
+	if os.Geteuid() == 0 { // whom rmem_max does not bind
+		runAsNobody(t, master)
+	}
+	master.Start().WaitLog("sysctl -w net.core.rmem_max=1000000000")
+}
+
 func TestBroadcastKernelDropsAreNotAlsoGaps(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux counts a socket's drops")

@@ -20,11 +20,11 @@ import (
 
 // A workshop is a folder for consumers' programs and what they write.
 type workshop struct {
-	t   *testing.T
+	t   testing.TB
 	dir string
 }
 
-func newWorkshop(t *testing.T) workshop { return workshop{t, rig.TempDir(t)} }
+func newWorkshop(t testing.TB) workshop { return workshop{t, rig.TempDir(t)} }
 
 func (w workshop) path(name string) string { return filepath.Join(w.dir, name) }
 
@@ -66,7 +66,7 @@ func TestFilterLinesAreNbsps(t *testing.T) {
 	master.Stop()
 
 	// The empty line at the end tells a filter to quit.
-	want := strings.TrimRight(strings.ReplaceAll(string(recorded), "/var/noaaport/nbsp/spool", master.Path("spool")), "\n") + "\n\n"
+	want := strings.ReplaceAll(string(recorded), "/var/noaaport/nbsp/spool", master.Path("spool")) + "\n"
 	if got := w.read("lines"); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
@@ -102,6 +102,23 @@ func TestFiltersThatCrashOrStickMissNothing(t *testing.T) {
 	log := master.Log()
 	if strings.Count(log, w.path("absent")) != 1 || !strings.Contains(log, w.path("stuck")) {
 		t.Errorf("the log should name the absent filter once, and the stuck one:\n%s", log)
+	}
+}
+
+func TestFeaturesSwitchOnNbspsOwnFilters(t *testing.T) {
+	t.Parallel()
+	w := newWorkshop(t)
+	for _, name := range []string{"dafilter", "rstfilter", "rstfilter-manager", "gribfilter"} {
+		w.script("libexec/"+name, "cat >> $DIR/"+name+".lines\n")
+	}
+	features := "set feature(dafilter) 1\nset feature(rstfilter) 2\nset feature(metarfilter) 1\n"
+	master := rig.NewMaster(t, "filterdir="+w.path("libexec")).WriteConfig("features.conf", features).Start()
+	insertWords(t, master, "a")
+	for _, name := range []string{"dafilter", "rstfilter-manager"} {
+		need.Eventually(t, "a line from "+name, func() bool { return strings.HasSuffix(w.read(name+".lines"), "/other/1_a\n") })
+	}
+	if sinks := master.Status().Sinks; len(sinks) != 3 || strings.Count(master.Log(), "metarfilter") != 1 {
+		t.Errorf("want the files and two filters, and the absent one named once; got %+v", sinks)
 	}
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -26,6 +27,12 @@ func writeUpload(t *testing.T, path, body string) {
 	t.Helper()
 	rig.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	rig.Must(t, os.WriteFile(path, []byte(body), 0o644))
+}
+
+func runAsNobody(t *testing.T, n *rig.Node) {
+	need.Root(t)
+	rig.Must(t, os.Chmod(filepath.Dir(n.StateDir), 0o755))
+	n.Set("user=nobody")
 }
 
 func waitTaken(n *rig.Node, count int) report.Node {
@@ -80,19 +87,52 @@ func TestInboxRealProductsReachASlave(t *testing.T) {
 	if left := rig.FileNames(t, master.Path("inbox")); len(left) != 0 {
 		t.Errorf("the inbox still has %v", left)
 	}
+	expectListedHeadings(t, slave, int(s.Spool.Stored))
+}
+
+// expectListedHeadings compares the headings that a node gives with those in products.tsv.
+func expectListedHeadings(t *testing.T, n *rig.Node, count int) {
+	table, err := os.ReadFile(need.Data(t, "products.tsv"))
+	rig.Must(t, err)
+	listed := map[string]string{}
+	for line := range strings.Lines(string(table)) {
+		row := strings.Split(line, "\t")
+		listed[row[2]] = row[5] + " " + row[6]
+		if awips := strings.Trim(row[7], `" `); awips != "" {
+			listed[row[2]] += " /p" + awips
+		}
+	}
+	sums := rig.Files(t, n.Path("spool"))
+	for line := range strings.Lines(n.Ctl("tail", "--json", "--from", "oldest", "--count", strconv.Itoa(count))) {
+		var p struct {
+			Seq               int
+			ID, Station, Name string
+		}
+		rig.Must(t, json.Unmarshal([]byte(line), &p))
+		path := strings.ToLower(p.Station) + "/" + p.Name
+		if p.Station == "" { // its id is then its key
+			path, p.ID = fmt.Sprintf("other/%d_%s", p.Seq, p.Name), ""
+		}
+		if want, ok := listed[sums[path]]; !ok || !slices.Equal(strings.Fields(p.ID), strings.Fields(want)) {
+			t.Errorf("%s has heading %q, want %q", p.Name, p.ID, want)
+		}
+	}
 }
 
 func TestInboxSizesOnEverySpool(t *testing.T) {
-	body := make([]byte, 54_000_000)
+	body := make([]byte, 54_000_001)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(body)
-	sizes, want := []int{0, 1, 1 << 20, len(body)}, map[string]string{}
+	largest := len(body) - 1
+	sizes, want := []int{0, 1, 1<<20 - 1, 1 << 20, 1<<20 + 1, 25_000_000, largest}, map[string]string{}
 	for i, size := range sizes {
 		want[fmt.Sprintf("other/%d_%d", i+1, size)] = rig.Sum(body[:size])
 	}
 	for _, spoolType := range []string{"1", "2", "3"} {
 		t.Run(spoolType, func(t *testing.T) {
-			master := rig.Master(t, "feature(spooltype)="+spoolType, "spool_files=0")
+			master := rig.Master(t, "feature(spooltype)="+spoolType, "spool_files=0", fmt.Sprint("max_product_size=", largest))
 			slave := rig.Slave(t, master.Address())
+			master.Drop("too large", body)
+			master.WaitStatus("the refusal", func(s report.Node) bool { return s.Inbox.SetAside == 1 })
 			for i, size := range sizes {
 				master.Drop(strconv.Itoa(size), body[:size])
 				waitTaken(master, i+1)
@@ -174,8 +214,7 @@ func TestInboxLeavesAnOpenFile(t *testing.T) {
 			t.Parallel()
 			master := rig.NewMaster(t)
 			if who != "owner" { // who can take no lease
-				need.Root(t)
-				master.Set("user=nobody")
+				runAsNobody(t, master)
 			}
 			master.Start()
 			want := map[string]string{}
