@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -38,6 +39,9 @@ func insertCommand() *cobra.Command {
 			"  echo 'back at 12Z' | nbspctl insert --key site/notice\n" +
 			"  nbspctl insert --split --quiet < ldm-products.txt",
 		RunE: func(cmd *cobra.Command, paths []string) error {
+			if cmd.Flags().Changed("key") && (f.key == "" || len(f.key) > feed.MaxText) {
+				return exitError{exitUsage, fmt.Errorf("--key takes 1 to %d bytes", feed.MaxText)}
+			}
 			if f.tag != "" && f.key == "" {
 				return exitError{exitUsage, errors.New("--tag changes the value of a key; name it with --key")}
 			}
@@ -51,7 +55,7 @@ func insertCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&f.key, "key", "", "store under this `key`, as a new sample even if its bytes were seen before")
 	flags.StringVar(&f.tag, "tag", "", "store as a partial update of --key, for the updater with this `tag`, such as append")
-	flags.BoolVar(&f.force, "force", false, "store a duplicate too")
+	flags.BoolVar(&f.force, "force", false, "store even a duplicate, an empty input, or a partial update of a key with no value")
 	flags.BoolVar(&f.split, "split", false, "read each input as a stream of products in LDM's wrapper")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print only what fails")
 	return cmd
@@ -64,23 +68,31 @@ type insertion struct {
 	publisher *client.Publisher
 	out       *lines
 	buf       bytes.Buffer
+	value     feed.Product // what a partial update changes
+	terminal  bool         // progress is shown
 	failed    atomic.Int64
 
 	// Only the publisher's callbacks use these.
-	terminal    bool
 	shown       time.Time
 	done, bytes uint64
 }
 
+// clearLine takes the progress off the terminal.
+const clearLine = "\r\x1b[K"
+
 // errConnection marks an error that ends the run, and not only one input.
 type errConnection struct{ error }
 
-func (f *insertFlags) insert(cmd *cobra.Command, c *client.Client, paths []string) error {
-	publisher, err := c.Publisher(cmd.Context())
-	if err != nil {
+func (f *insertFlags) insert(cmd *cobra.Command, c *client.Client, paths []string) (err error) {
+	in := &insertion{insertFlags: f, cmd: cmd, out: newLines(cmd.OutOrStdout()), shown: time.Now()}
+	if f.tag != "" {
+		if in.value, err = valueToChange(cmd.Context(), c, f.key, f.force); err != nil {
+			return err
+		}
+	}
+	if in.publisher, err = c.Publisher(cmd.Context()); err != nil {
 		return err
 	}
-	in := &insertion{insertFlags: f, cmd: cmd, publisher: publisher, out: newLines(cmd.OutOrStdout()), shown: time.Now()}
 	// Where the products' own lines go to the terminal, they are the progress.
 	in.terminal = term.IsTerminal(int(os.Stderr.Fd())) && (f.quiet || !term.IsTerminal(int(os.Stdout.Fd())))
 	for _, path := range paths {
@@ -89,12 +101,10 @@ func (f *insertFlags) insert(cmd *cobra.Command, c *client.Client, paths []strin
 		}
 	}
 	// Refusals have been reported one by one.
-	if closeErr := publisher.Close(); err == nil && !errors.As(closeErr, new(client.Refusal)) {
+	if closeErr := in.publisher.Close(); err == nil && !errors.As(closeErr, new(client.Refusal)) {
 		err = closeErr
 	}
-	if in.terminal {
-		cmd.PrintErr("\r\x1b[K")
-	}
+	in.printErr("")
 	if flushErr := in.out.flush(); err != nil {
 		return fmt.Errorf("%w; insert again what was not reported as stored", err)
 	} else if n := in.failed.Load(); n > 0 {
@@ -114,14 +124,35 @@ func (in *insertion) check(name string, err error) error {
 	}
 	if err != nil {
 		in.failed.Add(1)
-		in.cmd.PrintErrln("nbspctl:", report.Printable(name+": "+err.Error()))
+		in.printErr("nbspctl: " + report.Printable(name+": "+err.Error()) + "\n")
 	}
 	return nil
 }
 
+// printErr writes to standard error, in place of the progress.
+func (in *insertion) printErr(text string) {
+	if in.terminal {
+		text = clearLine + text
+	}
+	in.cmd.PrintErr(text)
+}
+
+// stdin returns standard input as a reader that a signal interrupts. A Read
+// cannot be called off, so the one in progress ends with the process.
+func (in *insertion) stdin() io.Reader {
+	ctx := in.cmd.Context()
+	r, w := io.Pipe()
+	context.AfterFunc(ctx, func() { w.CloseWithError(errConnection{context.Cause(ctx)}) })
+	go func() {
+		_, err := io.CopyBuffer(w, struct{ io.Reader }{in.cmd.InOrStdin()}, make([]byte, 256<<10))
+		w.CloseWithError(err)
+	}()
+	return r
+}
+
 func (in *insertion) path(path string) error {
 	if path == "-" {
-		return in.check("stdin", in.read("stdin", in.cmd.InOrStdin(), 0))
+		return in.check("stdin", in.read("stdin", in.stdin(), 0))
 	}
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		return in.check(path, in.file(path))
@@ -182,6 +213,9 @@ func (in *insertion) read(name string, r io.Reader, size int64) error {
 	if max(size, int64(in.buf.Len())) > int64(limit) {
 		return fmt.Errorf("larger than the node's max_product_size of %s; raise that, or split the file", humanize.Bytes(uint64(limit)))
 	}
+	if in.buf.Len() == 0 && !in.force {
+		return errors.New("it is empty; --force stores it all the same")
+	}
 	return in.publish(name, in.buf.Bytes())
 }
 
@@ -189,7 +223,7 @@ func (in *insertion) publish(name string, body []byte) error {
 	var p feed.Product
 	switch {
 	case in.tag != "":
-		p = client.Partial(in.key, in.tag, body)
+		p = client.Following(in.value, client.Partial(in.key, in.tag, body))
 	case in.key != "":
 		p = client.Keyed(in.key, body)
 	case in.force:
@@ -222,6 +256,6 @@ func (in *insertion) report(name, key string, size int, result feed.Result) {
 	}
 	if in.done, in.bytes = in.done+1, in.bytes+uint64(size); in.terminal && time.Since(in.shown) > 250*time.Millisecond {
 		in.shown = time.Now()
-		in.cmd.PrintErrf("\r\x1b[K%s products, %s", humanize.Comma(int64(in.done)), humanize.Bytes(in.bytes))
+		in.printErr(fmt.Sprintf("%s products, %s", humanize.Comma(int64(in.done)), humanize.Bytes(in.bytes)))
 	}
 }

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/client"
+	"example.com/nbspd/feed/wire"
 	"example.com/nbspd/internal/report"
 )
 
@@ -16,6 +19,19 @@ func noValue(key string, err error) error {
 		return err
 	}
 	return exitError{exitNoValue, fmt.Errorf("%q has no current value; nbspctl tail --from latest lists the keys that do", key)}
+}
+
+// valueToChange returns the value that a removal or a partial update is for.
+// Without one the sample would do nothing here, so it is only sent by force.
+func valueToChange(ctx context.Context, c *client.Client, key string, force bool) (feed.Product, error) {
+	value, err := c.Lookup(ctx, key)
+	if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Code == wire.CodeDenied {
+		return value, nil // a publisher need not be allowed to read
+	}
+	if force && errors.Is(err, client.ErrNoValue) {
+		return value, nil
+	}
+	return value, noValue(key, err)
 }
 
 func getCommand() *cobra.Command {
@@ -43,6 +59,7 @@ func getCommand() *cobra.Command {
 
 func removeCommand() *cobra.Command {
 	var node target
+	var force bool
 	cmd := &cobra.Command{
 		Use:   "remove KEY",
 		Short: "Withdraw a key",
@@ -52,7 +69,11 @@ func removeCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return node.use(func(c *client.Client) error {
-				result, err := c.Store(cmd.Context(), client.Removal(args[0]))
+				value, err := valueToChange(cmd.Context(), c, args[0], force)
+				if err != nil {
+					return err
+				}
+				result, err := c.Store(cmd.Context(), client.Following(value, client.Removal(args[0])))
 				if err != nil {
 					return err
 				}
@@ -62,5 +83,6 @@ func removeCommand() *cobra.Command {
 		},
 	}
 	node.addFlags(cmd)
+	cmd.Flags().BoolVar(&force, "force", false, "send the removal even if the key has no value on this node")
 	return cmd
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -106,6 +109,8 @@ func (f *tailFlags) tail(cmd *cobra.Command, c *client.Client, from client.Start
 			continue
 		} else if ctx.Err() != nil {
 			break
+		} else if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Code == wire.CodeInvalid {
+			return exitError{exitUsage, err}
 		} else if err != nil {
 			return err
 		}
@@ -122,13 +127,25 @@ func (f *tailFlags) tail(cmd *cobra.Command, c *client.Client, from client.Start
 func (f *tailFlags) appendLine(line []byte, p *feed.Product) ([]byte, error) {
 	if f.json {
 		object, err := json.Marshal(describe(p))
-		return append(append(line, object...), '\n'), err
+		return append(appendPrintableJSON(line, object), '\n'), err
 	}
 	line = fmt.Appendf(line, "%d ", p.Position.Seq)
 	line = p.Time.AppendFormat(line, "2006-01-02T15:04:05.000Z")
 	event := strings.TrimSuffix(p.Event.String()+":"+p.Tag, ":")
 	text := strings.TrimRight(fmt.Sprintf("%9d %-18s %-6s %s", p.Size, p.Key, event, headingOf(p)), " ")
 	return append(append(append(line, ' '), report.Printable(text)...), '\n'), nil
+}
+
+// appendPrintableJSON escapes the controls that JSON may leave as they are, which a terminal would obey.
+func appendPrintableJSON(line, object []byte) []byte {
+	for {
+		i := bytes.IndexFunc(object, unicode.IsControl)
+		if i < 0 {
+			return append(line, object...)
+		}
+		r, size := utf8.DecodeRune(object[i:])
+		line, object = fmt.Appendf(append(line, object[:i]...), `\u%04x`, r), object[i+size:]
+	}
 }
 
 func headingOf(p *feed.Product) string {

@@ -2,48 +2,13 @@ package client
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/wire"
 )
-
-// NewID returns an identity that no other product has. A product that is
-// given one is stored even if the node has its bytes already.
-func NewID() (id feed.ID) {
-	binary.BigEndian.PutUint64(id[:], rand.Uint64())
-	binary.BigEndian.PutUint64(id[8:], rand.Uint64())
-	return id
-}
-
-// Keyed returns a sample that sets the value of key. Each call makes a new
-// sample, whatever its body; publishing one sample twice stores it once.
-func Keyed(key string, body []byte) feed.Product {
-	p := feed.New(body, key)
-	p.Key = key
-	return Forced(p)
-}
-
-// Forced returns p as a new product that no earlier copy keeps out.
-func Forced(p feed.Product) feed.Product {
-	p.ID = NewID()
-	p.Renumber(binary.BigEndian.Uint32(p.ID[:]))
-	return p
-}
-
-// Partial returns a sample that changes the value of key, by the updater for tag.
-func Partial(key, tag string, change []byte) feed.Product {
-	return feed.Product{Key: key, Name: key, Event: feed.PartialUpdate, Tag: tag, ID: NewID(), Size: len(change), Body: change}
-}
-
-// Removal returns a sample that withdraws key.
-func Removal(key string) feed.Product {
-	return feed.Product{Key: key, Name: key, Event: feed.Remove, ID: NewID()}
-}
 
 // A Refusal is the error for a product that the node would not take.
 type Refusal feed.Outcome
@@ -118,7 +83,12 @@ func (p *Publisher) MaxProductSize() int { return p.conn.Peer.MaxProduct }
 // Publish sends a product, which the caller may reuse when it returns. Unless
 // it returns an error, done (which may be nil) is called once the product is
 // durable or refused: in order, from another goroutine, which it must not hold up.
+// A product with no ID counts as new.
 func (p *Publisher) Publish(product *feed.Product, done func(feed.Result)) error {
+	if product.ID == (feed.ID{}) {
+		identified := Forced(*product)
+		product = &identified
+	}
 	if len(product.Body) > p.MaxProductSize() {
 		return Refusal(feed.TooLarge)
 	}

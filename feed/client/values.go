@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/wire"
@@ -61,7 +62,7 @@ var ErrNoValue = errors.New("the key has no current value")
 // For others, subscribe to the key from [Latest].
 func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
 	values := NewValues()
-	if err := c.snapshot(ctx, key, func(p *feed.Product) { values.Apply(p) }); err != nil {
+	if err := c.snapshot(ctx, Request{Keys: []string{key}}, func(p *feed.Product) { values.Apply(p) }); err != nil {
 		return nil, err
 	}
 	if value, ok := values.Get(key); ok {
@@ -70,23 +71,36 @@ func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
 	return nil, ErrNoValue
 }
 
-// snapshot calls each for the samples that make up a key's current value.
-func (c *Client) snapshot(ctx context.Context, key string, each func(*feed.Product)) error {
+// Lookup returns the sample that last set the value of a key, without its body.
+func (c *Client) Lookup(ctx context.Context, key string) (value feed.Product, err error) {
+	err = c.snapshot(ctx, Request{Keys: []string{key}, NoBodies: true}, func(p *feed.Product) {
+		if p.IsWhole() {
+			value = *p
+		} else if p.Event == feed.Remove {
+			value = feed.Product{}
+		}
+	})
+	if err == nil && value.Key == "" {
+		err = ErrNoValue
+	}
+	return value, err
+}
+
+// snapshot calls each for the samples that make up the current values of a request's keys.
+func (c *Client) snapshot(ctx context.Context, request Request, each func(*feed.Product)) error {
 	ctx, finish := context.WithCancelCause(ctx)
 	defer finish(nil)
-	request := Request{
-		Keys: []string{key}, From: Latest(),
-		OnHeartbeat: func(h wire.Heartbeat) {
-			if !h.Snapshot {
-				finish(errStopped)
-			}
-		},
-		OnDisconnect: func(err error) error {
-			if errors.Is(err, wire.ErrChecksum) {
-				return errors.Join(errors.New("the value arrived damaged; nbspctl verify checks the node's copy"), err)
-			}
-			return err
-		},
+	request.From = Latest()
+	request.OnHeartbeat = func(h wire.Heartbeat) {
+		if !h.Snapshot {
+			finish(errStopped)
+		}
+	}
+	request.OnDisconnect = func(err error) error {
+		if errors.Is(err, wire.ErrChecksum) {
+			return fmt.Errorf("the value arrived damaged (nbspctl verify checks the node's copy): %w", err)
+		}
+		return err
 	}
 	for sample, err := range c.Subscribe(request).Samples(ctx) {
 		if errors.Is(err, errStopped) {

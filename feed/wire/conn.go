@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -49,11 +50,13 @@ func Greet(conn net.Conn, hello Hello) (*Conn, error) {
 	if err == nil {
 		err = c.Receive(&c.Peer)
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, ErrChecksum) {
-		err = fmt.Errorf("no answer in the native protocol (for a master that runs Nbsp, write 1,HOST): %w", err)
-	}
-	if err != nil {
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, ErrChecksum):
+		return nil, fmt.Errorf("no answer to the hello: %w (if that master runs Nbsp, write 1,HOST)", err)
+	case err != nil:
 		return nil, err
+	case c.Peer.Version != Version:
+		return nil, &Error{CodeVersion, fmt.Sprintf("the other node speaks version %d of the protocol, and this one %d; upgrade the older", c.Peer.Version, Version)}
 	}
 	return c, conn.SetDeadline(time.Time{})
 }
@@ -152,5 +155,11 @@ func (c *Conn) Receive(m Message) error {
 	return f.Decode(m)
 }
 
-// Close closes the connection.
-func (c *Conn) Close() error { return c.Net.Close() }
+// Close closes the connection at once. It leaves out the closing alert of TLS,
+// which waits for a peer that has stopped reading; frames show a cut by themselves.
+func (c *Conn) Close() error {
+	if secured, ok := c.Net.(*tls.Conn); ok {
+		return secured.NetConn().Close()
+	}
+	return c.Net.Close()
+}

@@ -124,7 +124,9 @@ func (r *Reader) skip(h Header) (Frame, error) {
 	head := append([]byte(nil), r.buf[r.start:r.start+h.Head()]...)
 	buffered := min(h.Len(), r.end-r.start)
 	r.start += buffered
-	if _, err := io.CopyN(io.Discard, r.source, int64(h.Len()-buffered)); err != nil {
+	if _, err := io.CopyN(io.Discard, r.source, int64(h.Len()-buffered)); errors.Is(err, io.EOF) {
+		return Frame{}, io.ErrUnexpectedEOF
+	} else if err != nil {
 		return Frame{}, err
 	}
 	h.Type = TypeNotice

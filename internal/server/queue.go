@@ -28,6 +28,8 @@ type queueRecord struct {
 	Window   time.Duration
 	// Position is the last product that the client is sure to have.
 	Position feed.Position
+	// Floor is the oldest position that client_max_backlog_secs allowed when the queue was made.
+	Floor feed.Position `json:",omitzero"`
 }
 
 // A queue is a client's place in the spool. queues.mu guards all but the counters.
@@ -86,6 +88,8 @@ func (qs *queues) wait(q *queue) {
 // be. So nobody is evicted, and nobody misses anything. For a new client
 // start is told zero. It returns where the queue begins.
 func (qs *queues) claim(record queueRecord, unique bool, start func(known feed.Position) feed.Position) *queue {
+	// A queue may be the only record of a client's place, so it must outlast a crash.
+	defer qs.flush()
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	qs.expire(record.Identity)
@@ -117,6 +121,27 @@ func (qs *queues) claim(record queueRecord, unique bool, start func(known feed.P
 	q.queueRecord, q.hold, q.since, q.expires = record, hold, time.Now(), time.Time{}
 	qs.table.Put(q.key, record)
 	return q
+}
+
+func (qs *queues) flush() {
+	if err := qs.spool.State().Flush(); err != nil {
+		qs.log.Warn("cannot save a client's queue, so a crash now would lose it", "cause", err)
+	}
+}
+
+// floor returns how far back a client may go: to where a new connection may, or
+// further if one of its queues could. Coming back at once gains it nothing.
+func (qs *queues) floor(identity string, ofNew feed.Position) feed.Position {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	qs.expire(identity)
+	floor := ofNew
+	for _, q := range qs.byIdentity[identity] {
+		if q.Floor.Seq < floor.Seq {
+			floor = q.Floor
+		}
+	}
+	return floor
 }
 
 // connected reports whether a client of this identity seems to be connected.

@@ -39,14 +39,17 @@ func (s *Server) subscribe(ctx context.Context, conn *wire.Conn, v *visitor, req
 
 	name := cmp.Or(v.Name, clip(conn.Peer.Name), v.address)
 	n := &native{server: s, conn: conn, visitor: v, request: request, wish: wish, log: s.log.With("client", name, "address", v.address)}
-	start := func(known feed.Position) feed.Position { return n.begin(t.config, known) }
+	floor := s.backlogFloor(t.config, v)
+	start := func(known feed.Position) feed.Position { return n.begin(known, floor) }
 	if request.Queue == "" {
 		start(feed.Position{})
 	} else {
 		// A name that was proved is part of the identity, so nobody can borrow that queue.
+		identity := fmt.Sprintf("native %q %q %q", v.Name, clip(conn.Peer.Name), clip(request.Queue))
+		floor = s.queues.floor(identity, floor)
 		n.queue = s.queues.claim(queueRecord{
-			Identity: fmt.Sprintf("native %q %q %q", v.Name, clip(conn.Peer.Name), clip(request.Queue)),
-			Name:     name, Address: v.address, Protocol: "native", TLS: v.secure, Rule: t.section, Window: t.Window(),
+			Identity: identity, Name: name, Address: v.address, Protocol: "native", TLS: v.secure,
+			Rule: t.section, Window: t.Window(), Floor: floor,
 		}, true, start)
 		defer s.queues.leave(n.queue, true)
 		n.log.Info("client connected", "rule", t.section, "position", n.reader.Position().Seq)
@@ -84,18 +87,23 @@ func wishOf(request wire.Subscribe) (wish netfilter.Matcher, err error) {
 	return netfilter.Both(func(p *feed.Product) bool { return keys[p.Key] }, wish), nil
 }
 
-// begin opens the client's reader, and returns its position. Known is that of
-// the client's queue, or zero if the connection counts as new.
-func (n *native) begin(config *Config, known feed.Position) feed.Position {
+// backlogFloor returns the oldest position from which a new connection may start, or zero for any.
+func (s *Server) backlogFloor(config *Config, v *visitor) feed.Position {
+	switch {
+	case v.local || config.MaxBacklog == conf.NoLimit:
+		return feed.Position{}
+	case config.MaxBacklog == 0:
+		return s.spool.Newest()
+	}
+	return s.spool.At(time.Now().Add(-config.MaxBacklog))
+}
+
+// begin opens the client's reader, no further back than floor, and returns its
+// position. Known is that of the client's queue, or zero if it has none.
+func (n *native) begin(known, floor feed.Position) feed.Position {
 	sp, request := n.server.spool, n.request
 	after := cmp.Or(request.After, known)
 	resuming := !after.IsZero()
-	var floor feed.Position
-	if known.IsZero() && !n.visitor.local && config.MaxBacklog != conf.NoLimit {
-		if floor = sp.Newest(); config.MaxBacklog > 0 {
-			floor = sp.At(time.Now().Add(-config.MaxBacklog))
-		}
-	}
 	switch {
 	case resuming:
 	case request.From == wire.FromLatest:
