@@ -87,7 +87,12 @@ func (c *Conn) Close() {
 }
 
 // Flush waits until the server has read all that was sent.
-func (c *Conn) Flush() error { return c.nats.FlushTimeout(Patience) }
+func (c *Conn) Flush() error {
+	if err := c.nats.FlushTimeout(Patience); err != nil {
+		return c.Blame(fmt.Errorf("the NATS server does not answer: %w", err))
+	}
+	return nil
+}
 
 // A dialer makes sockets that close when ctx ends. The library's own Close
 // waits for a write, which a stalled server would hold up.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -63,11 +64,37 @@ type Limits struct {
 	MaxSize int64         // bytes; 0: whatever the servers allow
 }
 
-// EnsureStreams creates the streams that are missing; one that exists is its
-// operator's, and is left as it is. It returns the size of the largest message
-// that both take.
-func (c *Conn) EnsureStreams(limits Limits) (maxMessage int, err error) {
+// MinStreamSize is the lowest MaxSize, which leaves room for a few messages.
+const MinStreamSize = 8 << 20
+
+// A room is what the streams take, in bytes.
+type room struct {
+	message int   // the largest that both take
+	parts   int64 // all of the second stream; not above 0 if it has no limit
+}
+
+// ensureStreams creates the streams that are missing. One that exists is its
+// operator's, and is left as it is.
+func (c *Conn) ensureStreams(limits Limits) (room, error) {
+	// A slave that finds the first stream can count on the second.
+	parts, err := c.ensureStream(c.PartStream, c.partPrefix, limits)
+	if err != nil {
+		return room{}, err
+	}
+	products, err := c.ensureStream(c.Stream, c.prefix, limits)
+	r := room{message: c.MaxPayload(), parts: parts.MaxBytes}
+	for _, size := range []int32{parts.MaxMsgSize, products.MaxMsgSize} {
+		if size > 0 {
+			r.message = min(r.message, int(size))
+		}
+	}
+	return r, err
+}
+
+func (c *Conn) ensureStream(name, prefix string, limits Limits) (jetstream.StreamConfig, error) {
 	config := jetstream.StreamConfig{
+		Name:        name,
+		Subjects:    []string{prefix + ".>"},
 		Replicas:    c.replicas,
 		MaxAge:      cmp.Or(limits.MaxAge, defaultMaxAge),
 		MaxBytes:    limits.MaxSize,
@@ -77,22 +104,17 @@ func (c *Conn) EnsureStreams(limits Limits) (maxMessage int, err error) {
 	if c.replicas == 0 && c.nats.ConnectedClusterName() != "" {
 		config.Replicas = 3
 	}
-	maxMessage = c.MaxPayload()
-	// A slave that finds the first stream can count on the second.
-	for _, names := range [][2]string{{c.PartStream, c.partPrefix}, {c.Stream, c.prefix}} {
-		config.Name, config.Subjects = names[0], []string{names[1] + ".>"}
-		stream, err := c.JetStream.Stream(c.life, config.Name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			stream, err = c.JetStream.CreateStream(c.life, config)
-		}
-		if err != nil {
-			return 0, c.Blame(fmt.Errorf("stream %s: %w; check that JetStream is on, with room and servers enough for %d replicas", config.Name, err, max(1, config.Replicas)))
-		}
-		if size := int(stream.CachedInfo().Config.MaxMsgSize); size > 0 {
-			maxMessage = min(maxMessage, size)
-		}
+	stream, err := c.JetStream.Stream(c.life, name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		stream, err = c.JetStream.CreateStream(c.life, config)
 	}
-	return maxMessage, nil
+	if err != nil {
+		return config, c.Blame(fmt.Errorf("stream %s: %w; check that JetStream is on, with room and servers enough for %d replicas", name, err, max(1, config.Replicas)))
+	}
+	if found := stream.CachedInfo().Config; !slices.Contains(found.Subjects, config.Subjects[0]) {
+		return config, fmt.Errorf("stream %s takes the subjects %v and not %s; set the URL's stream or subject", name, found.Subjects, config.Subjects[0])
+	}
+	return stream.CachedInfo().Config, nil
 }
 
 // MaxPayload returns the size of the largest message that the server takes.

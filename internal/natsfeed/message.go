@@ -80,7 +80,7 @@ func (l Layout) Encode(p *feed.Product, maxMessage int) (message *nats.Msg, part
 			size += len(h.name) + len(text) + len(": \r\n")
 		}
 	}
-	message = &nats.Msg{Subject: l.subject(p), Header: header}
+	message = &nats.Msg{Subject: l.Subject(p), Header: header}
 	if size <= maxMessage {
 		message.Data = p.Body
 		return message, nil
@@ -101,7 +101,8 @@ func (l Layout) Encode(p *feed.Product, maxMessage int) (message *nats.Msg, part
 
 func partSubject(name string, i int) string { return name + "." + strconv.Itoa(i) }
 
-func (l Layout) subject(p *feed.Product) string {
+// Subject returns the subject of a product's message.
+func (l Layout) Subject(p *feed.Product) string {
 	return l.prefix + "." + token(p.Heading.Station) + "." + token(p.Heading.WMOID) + "." + token(p.Heading.AWIPS)
 }
 

@@ -17,9 +17,11 @@ import (
 // reads the rest of its section. That function has no side effects, and reports
 // faults through the section.
 var kinds = map[string]func(*section) destination{
-	"file": parseFile,
-	"pipe": parsePipe,
-	"exec": parseExec,
+	"file":    parseFile,
+	"pipe":    parsePipe,
+	"exec":    parseExec,
+	"mongodb": parseMongo,
+	"nats":    parseNATS,
 }
 
 // A destination is where an action sends its products.

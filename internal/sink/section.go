@@ -3,6 +3,7 @@ package sink
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -104,6 +105,17 @@ func (s *section) duration(key string, preset time.Duration) time.Duration {
 	}
 	s.fail(key, err)
 	return d
+}
+
+// size returns a number of bytes, such as 500MB, or 0 if there is none.
+func (s *section) size(key string, lowest uint64) int64 {
+	text, found := s.value(key)
+	if !found {
+		return 0
+	}
+	n, err := conf.ParseSize(text, lowest, math.MaxInt64)
+	s.fail(key, err)
+	return n
 }
 
 func (s *section) command(key string) command {

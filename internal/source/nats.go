@@ -32,6 +32,8 @@ type NATS struct {
 	Start  conf.Start
 	// Match is slave_match. A stream cannot apply it, so it is applied here.
 	Match *netfilter.Terms
+	// Accept, if set, applies acceptpatt to a key.
+	Accept func(key string) bool
 }
 
 // Session dials the cluster once, stores what it sends, and returns why that ended.
@@ -128,10 +130,9 @@ func (r *natsReceiver) take(message jetstream.Msg, meta *jetstream.MsgMetadata) 
 	}
 	seq := meta.Sequence.Stream
 	e, err := natsfeed.Decode(message.Subject(), message.Headers(), message.Data())
-	if limit := r.Spool.MaxProductSize(); err == nil && e.Size > limit {
-		err = fmt.Errorf("%w: its %d bytes are more than this node's max_product_size of %d", natsfeed.ErrDamaged, e.Size, limit)
-	}
-	if err == nil {
+	wanted := err == nil && (r.Accept == nil || r.Accept(e.Key))
+	// One that is too large goes on without its parts, for the spool to refuse and count.
+	if wanted && e.Size <= r.Spool.MaxProductSize() {
 		err = r.conn.Complete(&e)
 	}
 	switch {
@@ -142,9 +143,9 @@ func (r *natsReceiver) take(message jetstream.Msg, meta *jetstream.MsgMetadata) 
 		r.link.Gap(feed.Gap{Reason: feed.GapDamaged, First: seq, Last: seq})
 	case err != nil:
 		return err
-	case r.match == nil || r.match(&e.Product):
+	case wanted && (r.match == nil || r.match(&e.Product)):
 		e.Position = next
-		r.batch, r.bytes = append(r.batch, e.Product), r.bytes+e.Size
+		r.batch, r.bytes = append(r.batch, e.Product), r.bytes+len(e.Body)
 	}
 	r.at, r.messages = next, append(r.messages, message)
 	return nil
