@@ -43,7 +43,7 @@ type channel struct {
 	socket    *frameSocket // nil while it cannot be opened
 	assembler *sbn.Assembler
 
-	// These are counted once the spool has answered.
+	// The goroutine that stores products adds to these too.
 	recovered, dropped atomic.Uint64
 
 	state report.Channel // the goroutine's working copy of published
@@ -173,7 +173,11 @@ func (c *channel) Product(p sbn.Product) {
 
 // Lost implements sbn.Handler.
 func (c *channel) Lost(loss sbn.Loss) {
-	c.state.Incomplete++
+	if loss.Cause == sbn.TooLarge { // no fault of the signal's
+		c.dropped.Add(1)
+	} else {
+		c.state.Incomplete++
+	}
 	c.log.Warn("gave up on a broadcast product", "number", loss.Number, "product", loss.Name, "cause", loss.Cause)
 }
 
