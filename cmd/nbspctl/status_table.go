@@ -78,8 +78,8 @@ func (t statusTable) overview() {
 	}
 
 	flow := fmt.Sprintf("%s products/s, %s", humanize.CommafWithDigits(t.Rate.Products, 1), humanize.SIWithDigits(t.Rate.Bits, 1, "bit/s"))
-	if delay := t.Rate.DelaySecs; delay != nil {
-		flow += ", delay " + report.Seconds(*delay).Round(100*time.Microsecond).String()
+	if delay := t.Rate.DelaySecs; delay != nil && len(t.Masters) > 0 {
+		flow += ", delay from origin " + report.Seconds(*delay).Round(100*time.Microsecond).String()
 	}
 	t.row("Last minute", flow)
 
@@ -96,11 +96,13 @@ func (t statusTable) overview() {
 	}
 	t.row("Inbox", fmt.Sprintf("%d waiting, %d taken, %d set aside", t.Inbox.Waiting, t.Inbox.Taken, t.Inbox.SetAside))
 
-	losses := make([]string, len(t.Losses))
-	for i, loss := range t.Losses {
-		losses[i] = strings.ReplaceAll(string(loss.Cause), "_", " ") + " " + countOf(loss.Count)
+	var losses []string
+	for _, loss := range t.Losses {
+		if loss.Count > 0 {
+			losses = append(losses, strings.ReplaceAll(string(loss.Cause), "_", " ")+" "+countOf(loss.Count))
+		}
 	}
-	t.row("Not delivered", strings.Join(losses, ", "))
+	t.row("Not delivered", cmp.Or(strings.Join(losses, ", "), "nothing"))
 }
 
 func (t statusTable) channel(c report.Channel) []string {

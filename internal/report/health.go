@@ -24,12 +24,15 @@ type Problem struct {
 	Remedy string `json:"remedy"`
 }
 
-// Rate is the flow of products into the spool over some period.
+// Rate is the flow of products through the spool over some period.
 type Rate struct {
 	Products float64 `json:"products_per_sec"`
 	Bits     float64 `json:"bits_per_sec"`
 	// DelaySecs is the products' mean age on arrival; nil if there were none.
 	DelaySecs *float64 `json:"delay_secs,omitempty"`
+	// ClientLagSecs is how far the slowest connected client is behind at the
+	// period's end; nil if there is none.
+	ClientLagSecs *float64 `json:"client_lag_secs,omitempty"`
 }
 
 // A Loss counts one of the ways in which a product can fail to arrive.

@@ -87,7 +87,7 @@ type Channel struct {
 	Products    uint64    `json:"products"`
 	Incomplete  uint64    `json:"incomplete"`
 	Recovered   uint64    `json:"recovered"` // by a retransmission
-	Dropped     uint64    `json:"dropped"`   // whole products that the spool was too slow for, or failed to write
+	Dropped     uint64    `json:"dropped"`   // whole products that were too large, or that the spool could not take
 }
 
 // Inbox is the state of the watched folder.

@@ -189,7 +189,12 @@ func (j *judge) losses() {
 }
 
 func (j *judge) clients() {
-	name := func(c report.Client) string { return "Client " + cmp.Or(c.Name, c.Address) }
+	name := func(c report.Client) string {
+		if c.Name == "" || c.Name == c.Address {
+			return "Client " + c.Address
+		}
+		return "Client " + c.Name + " at " + c.Address // a name may be only a UUID
+	}
 	addFirst(j, report.Warning, j.Server.Clients,
 		func(c report.Client) bool { return c.State == report.Waiting },
 		func(c report.Client) string {

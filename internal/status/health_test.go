@@ -26,7 +26,7 @@ func wellNode() report.Node {
 			{Index: 1, Address: "224.0.1.2:1202"},
 		},
 		Masters: []report.Peer{{Address: "east:2210", State: report.Connected, Since: started}},
-		Server:  report.Server{Clients: []report.Client{{Name: "radar", Protocol: "native", State: report.Connected}}},
+		Server:  report.Server{Clients: []report.Client{{Name: "radar", Address: "192.0.2.7", Protocol: "native", State: report.Connected}}},
 		Sinks:   []report.Sink{{Name: "metars", Kind: "pipe", State: report.Running}},
 	}
 }
@@ -82,7 +82,7 @@ func TestHealth(t *testing.T) {
 		}, report.Warning, "10.0.0.7 is away; its queue is held for another 40s (and 2 more)"},
 		{"client behind", func(n *report.Node) {
 			n.Server.Clients[0].Backlog = report.Backlog{Products: 1, Bytes: 6600e6}
-		}, report.Warning, "radar is so far behind that it could lose products in 10m"},
+		}, report.Warning, "radar at 192.0.2.7 is so far behind that it could lose products in 10m"},
 		{"failing action", func(n *report.Node) { n.Sinks[0].State, n.Sinks[0].Error = report.Failing, "exit 1" }, report.Warning, "metars (pipe) is failing: exit 1"},
 		{"slow action", func(n *report.Node) { n.Sinks[0].State, n.Sinks[0].Backlog.Secs = report.Slow, 90 }, report.Warning, "1m 30s behind"},
 		{"bad file", func(n *report.Node) { n.Config.Error = "nbspd.conf:3: no such setting" }, report.Warning, "nbspd.conf:3"},

@@ -21,6 +21,7 @@ type sample struct {
 	products  uint64
 	bytes     uint64
 	delaySecs float64
+	lagSecs   *float64 // of the slowest connected client
 	losses    []report.Loss
 }
 
@@ -38,6 +39,7 @@ func sampleOf(n *report.Node) sample {
 		products:  n.Spool.Stored,
 		bytes:     n.Spool.StoredBytes,
 		delaySecs: n.Spool.DelaySecs,
+		lagSecs:   worstLag(n.Server.Clients),
 		losses: []report.Loss{
 			{Cause: report.FrameLoss, Count: framesLost},
 			{Cause: report.KernelDrop, Count: kernelDrops},
@@ -49,6 +51,15 @@ func sampleOf(n *report.Node) sample {
 			{Cause: report.Damaged, Count: n.Spool.Damaged},
 		},
 	}
+}
+
+func worstLag(clients []report.Client) (secs *float64) {
+	for _, c := range clients {
+		if c.State == report.Connected && (secs == nil || c.Backlog.Secs > *secs) {
+			secs = new(c.Backlog.Secs)
+		}
+	}
+	return secs
 }
 
 // refused counts the products that were offered and not taken, whether by the
@@ -65,7 +76,7 @@ func (s sample) rateSince(then sample) report.Rate {
 	// A node that is a moment old has no rate to extrapolate.
 	secs := max(s.time.Sub(then.time).Seconds(), 1)
 	products := float64(s.products - then.products)
-	rate := report.Rate{Products: products / secs, Bits: 8 * float64(s.bytes-then.bytes) / secs}
+	rate := report.Rate{Products: products / secs, Bits: 8 * float64(s.bytes-then.bytes) / secs, ClientLagSecs: s.lagSecs}
 	if products > 0 {
 		rate.DelaySecs = new(max(s.delaySecs-then.delaySecs, 0) / products)
 	}

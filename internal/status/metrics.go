@@ -130,7 +130,7 @@ func (e emitter) channel(c report.Channel) {
 	e.counter("frames_kernel_dropped", c.KernelDrops, "Frames that the kernel dropped because the socket's buffer was full.")
 	e.counter("channel_products", c.Products, "Products put together from the channel's frames.")
 	e.counter("channel_incomplete_products", c.Incomplete, "Products given up for want of a frame.")
-	e.counter("channel_dropped_products", c.Dropped, "Whole products that the spool was too slow for, or failed to write.")
+	e.counter("channel_dropped_products", c.Dropped, "Whole products that were too large, or that the spool could not take.")
 	e.counter("channel_recovered_products", c.Recovered, "Incomplete products that a retransmission made good.")
 }
 

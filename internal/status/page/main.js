@@ -10,6 +10,7 @@ const plots = [
   new Plot($("#plot-products"), "products_per_sec", round, 1),
   new Plot($("#plot-bits"), "bits_per_sec", bits, 1000),
   new Plot($("#plot-delay"), "delay_secs", delay, 0.001),
+  new Plot($("#plot-lag"), "client_lag_secs", delay, 3, "now"),
 ];
 
 function showSilence(error) {
@@ -30,6 +31,10 @@ poll(1000, async () => {
   $("main").classList.toggle("stale", !node);
   if (!node) return;
   showNode(node);
+  // Where the products start they have no delay yet, and what matters is how fast they leave.
+  const isOrigin = !node.masters?.length;
+  $("#plot-delay").hidden = isOrigin;
+  $("#plot-lag").hidden = !isOrigin;
   plots.forEach((plot) => plot.setRate(node.rate));
 });
 

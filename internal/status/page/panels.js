@@ -20,12 +20,18 @@ const CAUSES = {
 };
 
 const RETENTION = { size: "on disk, by size", percent: "a share of the disk", time: "on disk, by age", memory: "in memory" };
+const RETAIN_MODE = { drop_old: "drops the oldest when full", drop_new: "refuses the newest when full" };
 
 const quiet = (text) => el("span", "quiet", text);
 const named = (name, detail) => [el("b", "", name), " ", el("small", "", detail ?? "")];
 const tally = (n) => (n ? count(n) : quiet("0"));
 const faults = (n) => (n ? el("span", "warning", count(n)) : quiet("0"));
-const lag = (backlog) => (backlog.products ? `${span(backlog.secs)} · ${bytes(backlog.bytes)}` : quiet("none"));
+
+function lag(backlog) {
+  if (!backlog.products) return quiet("none");
+  // Acknowledgements are batched, so even the fastest consumer seems a moment behind.
+  return backlog.secs < 2 ? quiet("under 2s") : `${span(backlog.secs)} · ${bytes(backlog.bytes)}`;
+}
 
 function state(name, detail, error) {
   const parts = [el("span", `pill ${TONES[name] ?? "warning"}`, name), " ", el("small", "", detail ?? "")];
@@ -55,7 +61,7 @@ export function showNode(node) {
 }
 
 function showSpool({ spool, inbox, now }) {
-  const notes = [RETENTION[spool.retention], spool.retain_mode];
+  const notes = [RETENTION[spool.retention], RETAIN_MODE[spool.retain_mode]];
   if (spool.draining) notes.push(`${bytes(spool.draining)} left in the old buffer`);
   update($("#retention"), notes.join(" · "));
   const cover = spool.cover_secs;
@@ -119,7 +125,7 @@ function showChannels({ channels, now }) {
 function showPeers(selector, peers, now) {
   const timing = (p) => (p.next_attempt ? `next attempt in ${span(secondsBetween(now, p.next_attempt))}` : `for ${span(secondsBetween(p.since, now))}`);
   showList(selector, peers ?? [], [
-    ["Peer", "", (p) => named(p.address, [p.name, p.discovered && "discovered"].filter(Boolean).join(" · "))],
+    ["Address", "", (p) => named(p.address, [p.name, p.discovered && "discovered"].filter(Boolean).join(" · "))],
     ["State", "", (p) => state(p.state, timing(p), p.error)],
     ["Products", "number", (p) => count(p.products)],
     ["Data", "number", (p) => bytes(p.bytes)],
@@ -135,7 +141,7 @@ function showClients({ server, now }) {
   const notes = [`${count(clients.length - waiting)} connected`, waiting && `${count(waiting)} waiting`, server.address && `listening on ${server.address}`];
   const timing = (c) => (c.expires ? `to reconnect, ${span(secondsBetween(now, c.expires))} left` : `for ${span(secondsBetween(c.since, now))}`);
   showList("#clients", clients, [
-    ["Client", "", (c) => (c.name ? named(c.name, c.address) : named(c.address))],
+    ["Client", "", (c) => (c.name && c.name !== c.address ? named(c.name, c.address) : named(c.address))],
     ["State", "", (c) => state(c.state, timing(c))],
     ["Protocol", "tight", (c) => (c.tls ? `${c.protocol}, TLS` : c.protocol)],
     ["Rule", "", (c) => c.rule || quiet("none")],

@@ -39,9 +39,10 @@ export class Plot {
   #current;
   #pointerX;
 
-  // field names the rate, format words it, and the scale reaches floor at least.
-  constructor(figure, field, format, floor) {
-    Object.assign(this, { field, format, floor });
+  // field names the rate, format words it, the scale reaches floor at least,
+  // and period says what the present value covers.
+  constructor(figure, field, format, floor, period = "over the last minute") {
+    Object.assign(this, { field, format, floor, period });
     this.value = el("p", "figure");
     this.svg = shape("svg", { "aria-hidden": true });
     figure.append(this.value, this.svg);
@@ -103,7 +104,7 @@ export class Plot {
       this.svg.append(shape("path", { class: "cursor", d: `M${x(pointed.time)} ${TOP}V${base}` }));
       this.#caption(pointed.value, `at ${clock(pointed.time)}`);
     } else {
-      this.#caption(this.#current, "over the last minute");
+      this.#caption(this.#current, this.period);
     }
   }
 }
