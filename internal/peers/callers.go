@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/nbspd/feed"
 	"example.com/nbspd/internal/report"
 )
 
@@ -27,8 +28,16 @@ type Callers struct {
 	callers []*caller
 }
 
+// A Call says who has dialled. A master is known again by either field, since
+// NAT can give it another address, and a wipe another spool.
+type Call struct {
+	// Key is its name and address, as shown in logs and status.
+	Key   string
+	Spool feed.SpoolID
+}
+
 type caller struct {
-	key  string
+	Call
 	link *Link
 	// While a connection is up, hangUp ends it and done is then closed. Between
 	// connections both are nil, and expiry is running.
@@ -40,13 +49,18 @@ type caller struct {
 // NewCallers returns an empty list of callers.
 func NewCallers(log hclog.Logger) *Callers { return &Callers{log: log} }
 
-// Serve runs the session of the master that key identifies, and then holds its
+// Serve is Answer for a master whose spool is not known.
+func (c *Callers) Serve(ctx context.Context, policy Policy, key string, session Session) error {
+	return c.Answer(ctx, policy, Call{Key: key}, session)
+}
+
+// Answer runs the session of a master that has dialled, and then holds its
 // state for as long as policy says. A connection that the master has given up
 // on, and that still looks alive from here, is ended first.
-func (c *Callers) Serve(ctx context.Context, policy Policy, key string, session Session) error {
+func (c *Callers) Answer(ctx context.Context, policy Policy, call Call, session Session) error {
 	ctx, hangUp := context.WithCancelCause(ctx)
 	defer hangUp(nil)
-	caller, err := c.claim(key, hangUp)
+	caller, err := c.claim(call, hangUp)
 	if err != nil {
 		return err
 	}
@@ -63,22 +77,26 @@ func (c *Callers) Serve(ctx context.Context, policy Policy, key string, session 
 	return err
 }
 
-func (c *Callers) claim(key string, hangUp context.CancelCauseFunc) (*caller, error) {
+func (c *Callers) claim(call Call, hangUp context.CancelCauseFunc) (*caller, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for {
-		i := slices.IndexFunc(c.callers, func(other *caller) bool { return other.key == key })
+		i := slices.IndexFunc(c.callers, func(other *caller) bool { return other.Key == call.Key })
+		if i < 0 && call.Spool != 0 {
+			i = slices.IndexFunc(c.callers, func(other *caller) bool { return other.Spool == call.Spool })
+		}
 		if i < 0 {
 			if len(c.callers) >= maxCallers {
 				return nil, fmt.Errorf("%d masters have dialled this node already; forward to another", maxCallers)
 			}
 			i = len(c.callers)
-			c.callers = append(c.callers, &caller{key: key, link: newLink(c.log, key, false)})
+			c.callers = append(c.callers, &caller{link: newLink(c.log, call.Key, false)})
 		}
 		caller := c.callers[i]
 		if caller.done == nil {
 			caller.stopExpiry()
-			caller.hangUp, caller.done = hangUp, make(chan struct{})
+			caller.Call, caller.hangUp, caller.done = call, hangUp, make(chan struct{})
+			caller.link.rename(c.log, call.Key)
 			caller.link.setState(report.Connecting, time.Time{})
 			return caller, nil
 		}

@@ -19,7 +19,7 @@ func deliverOne(_ context.Context, link *Link) error {
 
 func call(t *testing.T, callers *Callers, session Session) {
 	t.Helper()
-	if err := callers.Serve(t.Context(), defaults, "far", session); err != nil {
+	if err := callers.Answer(t.Context(), defaults, Call{Key: "far", Spool: 1}, session); err != nil {
 		t.Error(err)
 	}
 }
@@ -70,11 +70,24 @@ func TestCallerReplacesItsDeadConnection(t *testing.T) {
 	})
 }
 
+func TestCallerIsKnownByKeyOrSpool(t *testing.T) {
+	callers := NewCallers(hclog.NewNullLogger())
+	defer callers.Close()
+	for _, call := range []Call{{"first address", 1}, {"namesake", 2}, {"second address", 1}, {"second address", 3}} {
+		if err := callers.Answer(t.Context(), defaults, call, deliverOne); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got := callers.Report(); len(got) != 2 || got[0].Address != "second address" || got[0].Products != 3 {
+		t.Errorf("got %+v, want the master that moved and was wiped, and its namesake", got)
+	}
+}
+
 func TestCallersAreBounded(t *testing.T) {
 	callers := NewCallers(hclog.NewNullLogger())
 	defer callers.Close()
 	for i := range maxCallers + 1 {
-		err := callers.Serve(t.Context(), defaults, strconv.Itoa(i), deliverOne)
+		err := callers.Answer(t.Context(), defaults, Call{Key: strconv.Itoa(i)}, deliverOne)
 		if refused := err != nil; refused != (i == maxCallers) {
 			t.Fatalf("caller %d: %v", i, err)
 		}

@@ -42,6 +42,13 @@ func newLink(log hclog.Logger, address string, discovered bool) *Link {
 	}
 }
 
+// rename gives the link another address, between sessions.
+func (l *Link) rename(log hclog.Logger, address string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.log, l.state.Address = log.With("peer", address), address
+}
+
 // Established says that the session works, which clears the peer's failures.
 // The name is the peer's own, or empty if its protocol has none.
 func (l *Link) Established(name string) {

@@ -162,8 +162,11 @@ func (p *peer) tell(past record, cause error, told news) news {
 
 // rootCause strips the wrappers of err, which name ports that differ each time.
 func rootCause(err error) error {
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		return rootCause(joined.Unwrap()[0])
+	}
+	if inner := errors.Unwrap(err); inner != nil {
+		return rootCause(inner)
 	}
 	return err
 }

@@ -67,7 +67,7 @@ func (f *fakePeer) session(ctx context.Context, link *Link) error {
 
 	lasts, ok := f.accept[n]
 	if !ok {
-		return fmt.Errorf("dial from port %d: %w", 40000+n, errRefused)
+		return errors.Join(fmt.Errorf("dial from port %d: %w", 40000+n, errRefused))
 	}
 	link.Established("far")
 	select {
