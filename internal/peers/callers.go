@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/feed/wire"
 	"example.com/nbspd/internal/report"
 )
 
@@ -44,6 +45,7 @@ type caller struct {
 	hangUp context.CancelCauseFunc
 	done   chan struct{}
 	expiry *time.Timer
+	lanes  chan *wire.Conn
 }
 
 // NewCallers returns an empty list of callers.
@@ -77,20 +79,60 @@ func (c *Callers) Answer(ctx context.Context, policy Policy, call Call, session 
 	return err
 }
 
+// index returns where in c.callers the master that made a call is, or -1.
+func (c *Callers) index(call Call) int {
+	i := slices.IndexFunc(c.callers, func(other *caller) bool { return other.Key == call.Key })
+	if i < 0 && call.Spool != 0 {
+		i = slices.IndexFunc(c.callers, func(other *caller) bool { return other.Spool == call.Spool })
+	}
+	return i
+}
+
+// running returns the channels of a master's session, which are nil if it has none.
+func (c *Callers) running(call Call) (lanes chan *wire.Conn, done <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := c.index(call); i >= 0 && c.callers[i].done != nil {
+		return c.callers[i].lanes, c.callers[i].done
+	}
+	return nil, nil
+}
+
+// OfferLane hands a master's second connection to its session, and returns once that has ended.
+func (c *Callers) OfferLane(call Call, conn *wire.Conn) {
+	lanes, done := c.running(call)
+	if done == nil {
+		return
+	}
+	select {
+	case lanes <- conn:
+		<-done
+	case <-done:
+	}
+}
+
+// AwaitLane is how a session, which cannot dial, gets the connection of OfferLane.
+func (c *Callers) AwaitLane(ctx context.Context, call Call) (*wire.Conn, error) {
+	lanes, _ := c.running(call)
+	select {
+	case conn := <-lanes:
+		return conn, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
 func (c *Callers) claim(call Call, hangUp context.CancelCauseFunc) (*caller, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for {
-		i := slices.IndexFunc(c.callers, func(other *caller) bool { return other.Key == call.Key })
-		if i < 0 && call.Spool != 0 {
-			i = slices.IndexFunc(c.callers, func(other *caller) bool { return other.Spool == call.Spool })
-		}
+		i := c.index(call)
 		if i < 0 {
 			if len(c.callers) >= maxCallers {
 				return nil, fmt.Errorf("%d masters have dialled this node already; forward to another", maxCallers)
 			}
 			i = len(c.callers)
-			c.callers = append(c.callers, &caller{link: newLink(c.log, call.Key, false)})
+			c.callers = append(c.callers, &caller{link: newLink(c.log, call.Key, false), lanes: make(chan *wire.Conn)})
 		}
 		caller := c.callers[i]
 		if caller.done == nil {
