@@ -6,6 +6,7 @@ import (
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/natsfeed"
 	"example.com/nbspd/internal/peers"
 	"example.com/nbspd/internal/server"
 	"example.com/nbspd/internal/sink"
@@ -77,6 +78,12 @@ func loadConfig(load Loader) (*config, error) {
 	}
 	c.match = terms("slave_match", settings.Slave.Match)
 	terms("slave_express", settings.Slave.Express)
+	for _, master := range settings.Slave.Masters {
+		if master.Kind == conf.JetStream {
+			_, err := natsfeed.NewLayout(master.NATS)
+			errs = append(errs, settings.Blame("masterservers", err))
+		}
+	}
 
 	c.credentials, err = peers.LoadCredentials(settings.TLS)
 	errs = append(errs, err)

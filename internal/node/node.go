@@ -104,7 +104,7 @@ func (n *node) assemble(c *config) (err error) {
 		return fmt.Errorf("open the inbox: %w", err)
 	}
 	hooks := server.Hooks{
-		Command: n.command, ProvedName: peers.ProvedName, Offered: n.offered, AwaitFile: n.sinks.Files().Await,
+		Command: n.command, ProvedName: peers.ProvedName, Offered: n.offered, AwaitFile: n.sinks.Files().Await, Gossip: n.gossip(c),
 	}
 	if n.server, err = server.New(n.log.Named("server"), n.name, c.Node.StateDir, n.spool, c.server, hooks); err != nil {
 		return err

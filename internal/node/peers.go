@@ -1,9 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
+	"time"
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed/client"
@@ -59,11 +61,11 @@ func (n *node) master(c *config, master conf.Master, announced string) peers.Tar
 		fifo.Settings.Path = master.Address
 		session = fifo.Session
 	case conf.JetStream:
-		t.Options += fmt.Sprintf("%q", c.Slave.Match)
-		session = source.NATS{Log: log, Spool: n.spool, Master: master, Start: c.Slave.Start, Match: c.match}.Session
+		t.Options += fmt.Sprintf("%q %q", c.Slave.Match, string(master.NATS.Login))
+		session = source.NATS{Log: log, Spool: n.spool, Master: master, Start: c.Slave.Start, Match: c.match, Accept: n.accepts}.Session
 	default:
 		t.Options += fmt.Sprintf("%q %q %t %q", c.Slave.Match, c.Slave.Express, c.Slave.Compress, announced)
-		upstream, dialer := n.upstream(c, t.Address, master.Link), n.dialer(c, master)
+		upstream, dialer := n.upstream(c, cmp.Or(announced, t.Address), master.Link), n.dialer(c, master)
 		if announced != "" && master.TLS {
 			// Anybody can announce an endpoint, so it is the name that has to be proved.
 			dialer.TLS = dialer.TLS.Clone()
@@ -96,8 +98,22 @@ func (n *node) offered(ctx context.Context, conn *wire.Conn, key string) error {
 func (n *node) upstream(c *config, name string, link conf.Link) *source.Upstream {
 	return &source.Upstream{
 		Log: n.log.Named("masters"), Spool: n.spool, Name: n.name, Queue: n.uuid,
-		Source: name, Slave: c.Slave, Silence: link.Silence(), Accept: n.accepts,
+		Source: name, Slave: c.Slave, Silence: link.Silence(), Accept: n.accepts, Gossip: n.gossip(c),
 	}
+}
+
+// gossip is the node's discovery, which is made after the server that it announces.
+type gossip struct{ *node }
+
+func (g gossip) Tell() ([]wire.Announcement, time.Duration) { return g.discovery.Tell() }
+
+func (g gossip) Hear(from *wire.Conn, nodes []wire.Announcement) { g.discovery.Hear(from, nodes) }
+
+func (n *node) gossip(c *config) wire.Gossip {
+	if !c.Discovery.Enabled {
+		return nil
+	}
+	return gossip{n}
 }
 
 // dialer returns the way to a node that speaks the native protocol.
