@@ -1,0 +1,124 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"example.com/nbspd/internal/rig"
+)
+
+// A race is one job that several systems do. The first entrant is the one
+// that the others are compared with.
+type race struct {
+	name     string
+	load     loader
+	entrants []entrant
+}
+
+// An entrant does the job once, on daemons of its own, and fails t unless all arrived.
+type entrant struct {
+	name string
+	run  trial
+}
+
+type trial func(t rig.T, w workload) []figure
+
+// A figure is one measurement.
+type figure struct {
+	metric
+	value float64
+}
+
+type metric struct {
+	Unit      string `json:"unit"`
+	LowerWins bool   `json:"lower_wins,omitempty"`
+}
+
+func cost(unit string, value float64) figure { return figure{metric{unit, true}, value} }
+
+func millis(what string, d time.Duration) figure { return cost("ms "+what, d.Seconds()*1e3) }
+
+func megabytes(what string, bytes uint64) figure { return cost("MB "+what, float64(bytes)/1e6) }
+
+// hold runs the entrants in turn, starting each round with another.
+func (b *bench) hold(ctx context.Context, r race) outcome {
+	o := outcome{Race: r.name}
+	var w workload
+	if err := rig.Run(ctx, os.Stderr, func(t rig.T) { w = r.load(t) }); err != nil {
+		o.Failures = []string{err.Error()}
+		return o
+	}
+	entrants := slices.DeleteFunc(slices.Clone(r.entrants), func(e entrant) bool { return e.run == nil || !b.systems.MatchString(e.name) })
+	for round := range b.runs {
+		for i := range entrants {
+			e := entrants[(round+i)%len(entrants)]
+			// Nobody pays for the garbage or the dirty pages of the one before.
+			debug.FreeOSMemory()
+			syscall.Sync()
+			var figures []figure
+			if err := rig.Run(ctx, os.Stderr, func(t rig.T) { figures = e.run(t, w) }); err != nil {
+				o.Failures = append(o.Failures, fmt.Sprintf("%s: %v", e.name, err))
+			} else {
+				o.record(e.name, figures)
+			}
+		}
+	}
+	return o
+}
+
+func timed(job func()) time.Duration {
+	start := time.Now()
+	job()
+	return time.Since(start)
+}
+
+// patience is longer than the slowest peer needs for any job.
+const patience = 3 * time.Minute
+
+// await polls seldom enough to take little from what it waits for.
+func await(t rig.T, what string, done func() bool) {
+	for start := time.Now(); !done(); time.Sleep(min(max(time.Since(start)/50, time.Millisecond), 50*time.Millisecond)) {
+		if time.Since(start) > patience || t.Context().Err() != nil {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// A usage is what a process and its children have used and hold.
+type usage struct {
+	cpu             time.Duration
+	peak, anonymous uint64
+}
+
+func usageOf(t rig.T, pid int) (u usage) {
+	all, err := procfs.AllProcs()
+	rig.Must(t, err)
+	for _, p := range all {
+		// Other processes may end meanwhile.
+		if stat, err := p.Stat(); err == nil && (p.PID == pid || stat.PPID == pid) {
+			status, _ := p.NewStatus()
+			u.cpu += time.Duration(stat.CPUTime() * float64(time.Second))
+			u.peak, u.anonymous = u.peak+status.VmHWM, u.anonymous+status.RssAnon
+		}
+	}
+	return u
+}
+
+// settle waits until a server has finished the work that it does after an ingest.
+func settle(t rig.T, pid int) {
+	syscall.Sync()
+	await(t, "the server to go quiet", func() bool {
+		before := usageOf(t, pid).cpu
+		time.Sleep(200 * time.Millisecond)
+		return usageOf(t, pid).cpu-before <= 10*time.Millisecond
+	})
+}
