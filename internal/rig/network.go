@@ -3,7 +3,9 @@ package rig
 import (
 	"crypto/rand"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 )
 
@@ -71,6 +73,16 @@ func (h *Host) configure(commands ...string) {
 	h.t.Helper()
 	script := strings.NewReader(strings.Join(commands, "\n") + "\n")
 	Output(h.t, WithInput(exec.Command("ip", "-netns", h.name, "-batch", "-"), script))
+}
+
+// WriteEtc gives the programs that start on the host their own copy of a file
+// in /etc, such as "hosts". Those that are running see later changes.
+func (h *Host) WriteEtc(name, text string) {
+	h.t.Helper()
+	dir := filepath.Join("/etc/netns", h.name)
+	h.t.Cleanup(func() { Must(h.t, os.RemoveAll(dir)) })
+	Must(h.t, os.MkdirAll(dir, 0o755))
+	Must(h.t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 }
 
 // Adopt makes a node that has not started run on the host, and serve on its address.
