@@ -156,7 +156,7 @@ func TestHungChildrenDoNotHoldUpAStop(t *testing.T) {
 	insertWords(t, master, "a", "b")
 	need.Eventually(t, "three children", func() bool { return len(strings.Fields(w.read("pids"))) == 3 })
 	master.WaitStatus("a backlog for each", func(s report.Node) bool {
-		return !slices.ContainsFunc(s.Sinks, func(c report.Sink) bool { return (c.Backlog.Products == 0) != (c.Kind == "files") })
+		return !slices.ContainsFunc(s.Sinks, func(c report.Sink) bool { return (c.Backlog.Products == 2) == (c.Kind == "files") })
 	})
 
 	if took := master.Stop(); took > 5*time.Second {

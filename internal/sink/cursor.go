@@ -54,6 +54,13 @@ type env struct {
 // slowAfter is how long a consumer may keep a product waiting before it is called slow.
 const slowAfter = 10 * time.Second
 
+// A prompt worker has done its work on a product when deliver returns. What it
+// calls unfinished is only not safe from a crash yet, and so is no backlog.
+type prompt interface {
+	worker
+	prompt()
+}
+
 // A cursor feeds one consumer from the spool.
 type cursor struct {
 	plan
@@ -120,7 +127,7 @@ func (c *cursor) move(to feed.Position) {
 	c.at = to
 	c.mu.Unlock()
 	if c.watch == nil {
-		c.hold.Move(to)
+		c.hold.Move(c.done())
 	}
 	if c.moved != nil {
 		c.moved(to)
@@ -145,6 +152,20 @@ func (c *cursor) reached() feed.Position {
 func (c *cursor) safe() feed.Position {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.finished()
+}
+
+// done returns the position up to which the consumer has done its work.
+func (c *cursor) done() feed.Position {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, ok := c.worker.(prompt); ok {
+		return c.reached()
+	}
+	return c.finished()
+}
+
+func (c *cursor) finished() feed.Position {
 	// In this order: a worker knows of a product before the cursor passes it.
 	at := c.reached()
 	if c.worker != nil {
@@ -157,10 +178,8 @@ func (c *cursor) safe() feed.Position {
 
 // review is called now and then, for what an idle or stuck cursor cannot do itself.
 func (c *cursor) review(newest feed.Position) {
-	at := c.position()
-	if c.watch != nil {
-		c.hold.Move(at)
-	}
+	at := c.done()
+	c.hold.Move(at)
 	var behind time.Duration
 	if at.Seq != newest.Seq {
 		behind = report.Seconds(c.spool.Backlog(at).Secs)
@@ -181,9 +200,9 @@ func (c *cursor) report(newest feed.Position) report.Sink {
 		Done: h.done.Load(), SetAside: h.setAside.Load(), Lost: h.lost.Load(),
 	}
 	c.mu.Lock()
-	at, slow := c.reached(), c.slow
+	slow := c.slow
 	c.mu.Unlock()
-	if at.Seq != newest.Seq {
+	if at := c.done(); at.Seq != newest.Seq {
 		r.Backlog = c.spool.Backlog(at)
 	}
 	if err := h.failure(); err != nil {

@@ -60,6 +60,8 @@ func (u *unflushed) unfinished() feed.Position {
 	return cmp.Or(u.flushing, u.next)
 }
 
+func (u *unflushed) prompt() {}
+
 func (u *unflushed) work(ctx context.Context) error {
 	late, cancel := withGrace(ctx)
 	defer cancel()

@@ -260,4 +260,6 @@ func (w *pipeWorker) unfinished() feed.Position {
 
 func (w *pipeWorker) judges() {}
 
+func (w *pipeWorker) prompt() {}
+
 func (w *pipeWorker) close() {}

@@ -108,7 +108,10 @@ func TestExecRunsSeveralAtOnceButNoMore(t *testing.T) {
 	s := newSite(t, "[x]\nconcurrency = 3\nexec = sh -c 'echo >> $DIR/begun; until [ -e $DIR/go ]; do sleep 0.05; done'\n", "spool_files=0")
 	s.start().lines("a", "b", "c", "d", "e")
 	s.waitText("begun", "\n\n\n")
-	s.waitSink("x", "hold two back", func(r report.Sink) bool { return r.Backlog.Products == 2 })
+	s.waitSink("x", "have finished none", func(r report.Sink) bool { return r.Backlog.Products == 5 })
+	if begun := s.read("begun"); begun != "\n\n\n" {
+		t.Errorf("%d runs have begun, want 3", len(begun))
+	}
 	s.write("go", "")
 	s.waitSink("x", "finish", func(r report.Sink) bool { return r.Done == 5 })
 }

@@ -3,31 +3,20 @@ package source
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/netip"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/net/ipv4"
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed/sbn"
 	"example.com/nbspd/internal/report"
 )
 
-const (
-	framesPerRead = 32
-	// channelRetry is the pause before a channel that failed is tried again.
-	channelRetry = 2 * time.Second
-	// rejoinInterval is how often a silent channel renews its membership, which
-	// is lost without notice if its interface is removed and comes back.
-	rejoinInterval = 10 * time.Second
-	// overslept is how late a wake-up shows that the process was not running.
-	overslept = 100 * time.Millisecond
-)
+// channelRetry is the pause before a channel that failed is tried again.
+const channelRetry = 2 * time.Second
 
 // A channel receives one address. Only its own goroutine touches the socket
 // and the assembler.
@@ -58,7 +47,7 @@ func (c *channel) run(ctx context.Context) {
 	for {
 		if c.socket != nil {
 			err := c.receive(ctx)
-			c.socket.Close()
+			c.socket.close()
 			c.socket = nil
 			if ctx.Err() == nil {
 				c.setError(err)
@@ -74,12 +63,12 @@ func (c *channel) run(ctx context.Context) {
 }
 
 func (c *channel) connect() {
-	socket, err := openFrameSocket(c.address, c.settings)
+	wanted := cmp.Or(c.settings.ReceiveBuffer, defaultReceiveBuffer)
+	socket, err := openFrameSocket(c.address, c.settings, wanted)
 	if err == nil {
-		c.socket, c.state.Address = socket, socket.LocalAddr().String()
-		wanted := cmp.Or(c.settings.ReceiveBuffer, defaultReceiveBuffer)
-		if got := socket.growBuffer(wanted); got < wanted {
-			c.smallBuffer(wanted, got)
+		c.socket, c.state.Address = socket, socket.local
+		if socket.buffer < wanted {
+			c.smallBuffer(wanted, socket.buffer)
 		}
 	}
 	c.setError(err)
@@ -96,70 +85,6 @@ func (c *channel) setError(err error) {
 		c.log.Error("cannot receive a broadcast channel; will keep trying", "error", err)
 	}
 	c.publish()
-}
-
-// receive reads frames until ctx ends or the socket fails.
-func (c *channel) receive(ctx context.Context) error {
-	socket := c.socket
-	defer context.AfterFunc(ctx, func() { socket.Close() })()
-	messages := make([]ipv4.Message, framesPerRead)
-	for i := range messages {
-		// The spare byte makes a datagram that was cut to fit too long for a frame.
-		messages[i].Buffers = [][]byte{make([]byte, sbn.MaxFrameSize+1)}
-	}
-	var alarm time.Time
-	for now := time.Now(); ; {
-		// Moving a deadline costs more than waking early now and then.
-		due := cmp.Or(c.assembler.Deadline(), now.Add(rejoinInterval))
-		if alarm.IsZero() || due.Before(alarm) {
-			if alarm = due; alarm.Before(now) {
-				alarm = now.Add(time.Millisecond)
-			}
-			if err := socket.SetReadDeadline(alarm); err != nil {
-				return err
-			}
-		}
-		n, err := socket.batches.ReadBatch(messages, 0)
-		now = time.Now()
-		switch {
-		case err == nil:
-			c.assemble(messages[:n], now)
-		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return err
-		case now.Sub(alarm) > overslept: // the frames that seem overdue may be in the socket
-			alarm = time.Time{}
-		default:
-			alarm = time.Time{}
-			c.assembler.Tick(now)
-			if now.Sub(c.state.LastFrame) >= rejoinInterval {
-				if err := socket.join(); err != nil {
-					return err
-				}
-			}
-		}
-		c.publish()
-	}
-}
-
-func (c *channel) assemble(messages []ipv4.Message, now time.Time) {
-	// The kernel counts a drop before it queues any later frame, so the gap is
-	// excused before the assembler can see it.
-	if n := c.socket.newDrops(); n > 0 {
-		c.state.KernelDrops += n
-		c.assembler.Excuse(n)
-		c.log.Warn("the kernel dropped frames; raise udprcvsize, or give the node more CPU", "count", n)
-	}
-	c.assembler.SetMaxSize(int(c.maxSize.Load()))
-	for i := range messages {
-		m := &messages[i]
-		c.state.Frames++
-		c.state.Bytes += uint64(m.N)
-		if err := c.assembler.Add(m.Buffers[0][:m.N], now); err != nil {
-			c.state.BadFrames++
-			c.log.Warn("ignored a bad frame", "from", m.Addr, "bytes", m.N, "cause", err)
-		}
-	}
-	c.state.LastFrame = now
 }
 
 // Product implements sbn.Handler.

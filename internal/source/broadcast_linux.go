@@ -17,6 +17,50 @@ import (
 	"example.com/nbspd/conf"
 )
 
+// A frameReader holds the arguments and results of recvmmsg.
+type frameReader struct {
+	messages [framesPerRead]struct {
+		header unix.Msghdr
+		size   uint32
+	}
+	buffers [framesPerRead]unix.Iovec
+	senders [framesPerRead]unix.RawSockaddrInet6
+}
+
+// read takes the datagrams that are waiting, up to framesPerRead. It cannot
+// block, so the scheduler is not told, which would wake another thread.
+func (s *frameSocket) read() (int, error) {
+	r := &s.reader
+	for i := range r.messages {
+		r.buffers[i].Base = &s.frames[i][0]
+		r.buffers[i].SetLen(len(s.frames[i]))
+		r.messages[i].header = unix.Msghdr{
+			Name: (*byte)(unsafe.Pointer(&r.senders[i])), Namelen: unix.SizeofSockaddrInet6, Iov: &r.buffers[i], Iovlen: 1,
+		}
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, s.file.Fd(), uintptr(unsafe.Pointer(&r.messages)), framesPerRead, unix.MSG_DONTWAIT, 0, 0)
+	switch errno {
+	case 0:
+		return int(n), nil
+	case unix.EAGAIN:
+		return 0, nil
+	default:
+		return 0, os.NewSyscallError("recvmmsg", errno)
+	}
+}
+
+// frame returns a datagram of the last read.
+func (s *frameSocket) frame(i int) []byte { return s.frames[i][:s.reader.messages[i].size] }
+
+// sender returns where a datagram of the last read came from.
+func (s *frameSocket) sender(i int) netip.Addr {
+	from := &s.reader.senders[i]
+	if from.Family == unix.AF_INET {
+		return netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(from)).Addr)
+	}
+	return netip.AddrFrom16(from.Addr)
+}
+
 func setReceiveBuffer(fd, wanted int) int {
 	// With CAP_NET_ADMIN rmem_max does not apply. Without it Linux grants less
 	// and says nothing, so only reading the size back tells.

@@ -3,13 +3,49 @@
 package source
 
 import (
+	"errors"
 	"fmt"
+	"net/netip"
+	"os"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
 	"example.com/nbspd/conf"
 )
+
+// A frameReader holds the results of a read.
+type frameReader struct {
+	sizes   [framesPerRead]int
+	senders [framesPerRead]unix.Sockaddr
+}
+
+// read takes the datagrams that are waiting, up to framesPerRead.
+func (s *frameSocket) read() (n int, err error) {
+	for r := &s.reader; n < framesPerRead; n++ {
+		if r.sizes[n], r.senders[n], err = unix.Recvfrom(int(s.file.Fd()), s.frames[n][:], unix.MSG_DONTWAIT); err != nil {
+			break
+		}
+	}
+	if errors.Is(err, unix.EAGAIN) {
+		return n, nil
+	}
+	return n, os.NewSyscallError("recvfrom", err)
+}
+
+// frame returns a datagram of the last read.
+func (s *frameSocket) frame(i int) []byte { return s.frames[i][:s.reader.sizes[i]] }
+
+// sender returns where a datagram of the last read came from.
+func (s *frameSocket) sender(i int) netip.Addr {
+	switch from := s.reader.senders[i].(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrFrom4(from.Addr)
+	case *unix.SockaddrInet6:
+		return netip.AddrFrom16(from.Addr)
+	}
+	return netip.Addr{}
+}
 
 func setReceiveBuffer(fd, wanted int) int {
 	// The BSDs refuse a size over their limit, where Linux trims it.
