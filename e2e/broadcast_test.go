@@ -234,6 +234,21 @@ func TestBroadcastLossRetransmissionsAndRepeats(t *testing.T) {
 	d.master.WaitLog(unfinished.Name)
 }
 
+// A busy channel is read at intervals, and a quiet one frame by frame.
+func TestBroadcastGoesFromBusyToQuietAndBack(t *testing.T) {
+	t.Parallel()
+	const busy = 600
+	port := rig.FreeUDPPort(t)
+	master := rig.Master(t, "feedmode=1", "multicastip=::1", "multicastport="+port, "spool_files=0")
+	var sent uint64
+	for _, phase := range []struct{ count, rate uint64 }{{busy, 1000}, {6, 10}, {busy, 1000}} {
+		rig.Output(t, rig.Command(t, "nbspctl", "broadcast", "--to", "[::1]:"+port, "--synthetic", "--size", "100",
+			"--count", fmt.Sprint(phase.count), "--rate", fmt.Sprint(phase.rate)))
+		sent += phase.count
+	}
+	master.WaitStatus("every product", func(s report.Node) bool { return s.Spool.Stored+s.Channels[0].KernelDrops == sent })
+}
+
 func TestBroadcastRepeatIsKnownAfterItLeftTheSpool(t *testing.T) {
 	t.Parallel()
 	d := newDish(t, "feature(spooltype)=2", "spool_memory_size=8MB")
