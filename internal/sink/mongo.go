@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -112,8 +111,8 @@ func (a mongoAction) blame(err error) error {
 	return fmt.Errorf("cannot use MongoDB at %s: %w", a.uri.hosts, err)
 }
 
-// A mongoURI is a connection string in pieces, so that the driver never sees a
-// login that it could fail on, and repeat in an error.
+// A mongoURI is a connection string in pieces, so that it can be shown without
+// its secrets, and given another login.
 type mongoURI struct {
 	scheme, hosts, database string
 	login                   *url.Userinfo
@@ -128,9 +127,6 @@ func parseMongoURI(text string) (mongoURI, error) {
 		return mongoURI{}, errors.New("write mongodb://HOST[:PORT][,HOST[:PORT]][/DATABASE][?OPTION=VALUE&...]")
 	}
 	uri := mongoURI{scheme: strings.ToLower(m[1]), hosts: m[3], database: m[4], query: conf.Secret(m[5])}
-	if _, err := url.ParseQuery(m[5]); err != nil {
-		return mongoURI{}, errors.New("write the options as ?NAME=VALUE&NAME=VALUE, and a % as %25")
-	}
 	if m[2] != "" {
 		login, err := url.Parse("//" + m[2] + "@host")
 		if err != nil || login.Host != "host" || login.User == nil {
@@ -152,19 +148,33 @@ func (u mongoURI) reveal() string {
 	return fmt.Sprintf("%s://%s%s/%s?%s", u.scheme, login, u.hosts, u.database, string(u.query))
 }
 
-// check has the driver judge the options. For mongodb+srv that would take a
-// look-up in DNS, which must not hold up a start, so it is left to connect.
+// check has the driver judge the URI. It is shown mongodb+srv as mongodb, since
+// a look-up in DNS must not hold up a start.
 func (u mongoURI) check(hasCredentials bool) error {
-	if u.scheme != connstring.SchemeMongoDB {
-		return nil
+	query, err := url.ParseQuery(string(u.query))
+	if err != nil {
+		return errors.New("write the options as ?NAME=VALUE&NAME=VALUE, and a % as %25")
 	}
-	if hasCredentials {
+	if u.scheme == connstring.SchemeMongoDBSRV {
+		u.scheme = connstring.SchemeMongoDB
+		maps.DeleteFunc(query, func(name string, _ []string) bool { return strings.HasPrefix(strings.ToLower(name), "srv") })
+	}
+	// One at a time, as the driver does not say which is at fault, and would
+	// pass over a misspelt tls=true.
+	for name, values := range query {
+		switch parsed, err := connstring.Parse("mongodb://host/?" + url.Values{name: values}.Encode()); {
+		case err != nil:
+			return fmt.Errorf("the option %s cannot have that value", name)
+		case len(parsed.UnknownOptions) > 0:
+			return fmt.Errorf("MongoDB has no option %s", name)
+		}
+	}
+	if u.query = conf.Secret(query.Encode()); hasCredentials {
 		u.login = url.UserPassword("user", "password")
 	}
-	parsed, err := connstring.ParseAndValidate(u.reveal())
-	if err == nil && len(parsed.UnknownOptions) > 0 {
-		// The driver would pass over a misspelt tls=true.
-		err = fmt.Errorf("MongoDB has no option %s", strings.Join(slices.Sorted(maps.Keys(parsed.UnknownOptions)), ", "))
+	_, err = connstring.ParseAndValidate(u.reveal())
+	if errors.Is(err, connstring.ErrInvalidConnString) {
+		return errors.New("a host or a port is not valid")
 	}
 	return err
 }
