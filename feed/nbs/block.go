@@ -32,22 +32,23 @@ type Block struct {
 	Data  []byte
 }
 
-// appendHeader adds the packet up to its data.
-func (b *Block) appendHeader(dst []byte) []byte {
+// appendHeader adds the packet up to its data, of which it needs only the size and the Sum.
+func (b *Block) appendHeader(dst []byte, size int, sum uint32) []byte {
 	start := len(dst)
 	dst = appendStart(dst, b.SBN)
 	dst = appendPadded(dst, b.Name, maxName+1)
 	dst = append(dst, 0)
 	dst = binary.BigEndian.AppendUint16(dst, b.Count)
 	dst = binary.BigEndian.AppendUint16(dst, b.Index)
-	dst = binary.BigEndian.AppendUint32(dst, uint32(len(b.Data)))
-	seal(dst[start:], NBS1, b.Data)
+	dst = binary.BigEndian.AppendUint32(dst, uint32(size))
+	seal(dst[start:], NBS1, size, sum)
 	return dst
 }
 
 // KeepAlive returns a packet that an NBS1 slave passes over, but that restarts
-// its read timer: a later block of a product that it never saw begin.
-func KeepAlive() []byte { return (&Block{Index: 2}).appendHeader(nil) }
+// its read timer: a later block of a product that it never saw begin. Nbsp
+// takes number 0 for the product that it last closed, so this has another.
+func KeepAlive() []byte { return (&Block{SBN: feed.SBN{Number: 1}, Index: 2}).appendHeader(nil, 0, 0) }
 
 // IsKeepAlive reports whether b belongs to no product.
 func (b *Block) IsKeepAlive() bool { return b.Count == 0 && b.Index != 1 }
@@ -71,44 +72,25 @@ func (r *Reader) ReadBlock() (Block, error) {
 	}, nil
 }
 
-// copyLimit is the size from which data costs more to copy than to list as a
-// piece of its own in a gathered write.
-const copyLimit = 2048
+// BlockCount returns how many blocks carry a body. An empty one, which Nbsp
+// leaves out, is one empty block.
+func BlockCount(size int) int { return max(1, (size+BlockSize-1)/BlockSize) }
 
-// An Encoder turns products into NBS1 packets for one gathered write. The zero
-// value is ready for use.
-type Encoder struct {
-	pieces [][]byte
-	own    []byte // headers and small blocks
-	listed int    // how much of own is in pieces
+// PacketsSize returns the length of all the packets that carry a body.
+func PacketsSize(size int) int { return BlockCount(size)*(envelopeSize+blockHeaderSize) + size }
+
+// AppendProduct adds the NBS1 packets of a product of at most MaxProductSize.
+func AppendProduct(dst []byte, p *feed.Product) []byte {
+	for i := range BlockCount(p.Size) {
+		data := p.Body[i*BlockSize : min((i+1)*BlockSize, p.Size)]
+		dst = append(AppendHeader(dst, p, i, Sum(data)), data...)
+	}
+	return dst
 }
 
-// Add encodes a product of at most MaxProductSize, whose body must not change
-// until the pieces are written, and returns the length of its packets. An empty
-// product, which Nbsp leaves out, is one empty block.
-func (e *Encoder) Add(p *feed.Product) int {
-	count := max(1, (len(p.Body)+BlockSize-1)/BlockSize)
-	block := Block{SBN: p.SBN, Name: Name(p), Count: uint16(count)}
-	for i := range count {
-		block.Index = uint16(i + 1)
-		block.Data = p.Body[i*BlockSize : min((i+1)*BlockSize, len(p.Body))]
-		e.own = block.appendHeader(e.own)
-		if len(block.Data) < copyLimit {
-			e.own = append(e.own, block.Data...)
-			continue
-		}
-		e.pieces = append(e.pieces, e.own[e.listed:], block.Data)
-		e.listed = len(e.own)
-	}
-	return count*(envelopeSize+blockHeaderSize) + len(p.Body)
-}
-
-// Take returns the packets added since the last call. They are valid until the next Add.
-func (e *Encoder) Take() [][]byte {
-	if e.listed < len(e.own) {
-		e.pieces = append(e.pieces, e.own[e.listed:])
-	}
-	pieces := e.pieces
-	e.pieces, e.own, e.listed = e.pieces[:0], e.own[:0], 0
-	return pieces
+// AppendHeader adds what comes before the data of a product's block i, counted
+// from 0. It needs only the Sum of that data, and not p.Body.
+func AppendHeader(dst []byte, p *feed.Product, i int, sum uint32) []byte {
+	block := Block{SBN: p.SBN, Name: Name(p), Count: uint16(BlockCount(p.Size)), Index: uint16(i + 1)}
+	return block.appendHeader(dst, min(BlockSize, p.Size-i*BlockSize), sum)
 }

@@ -46,7 +46,7 @@ func (n Notice) AppendPacket(dst []byte, spooldir string) []byte {
 	dst = appendStart(dst, n.SBN)
 	dst = appendPadded(dst, n.FName[:min(len(n.FName), maxFName)], maxFName+1)
 	dst = appendPadded(dst, n.Path, max(len(n.Path), len(spooldir)+len("/")+MaxRelativePath)+1)
-	seal(dst[start:], NBS2, nil)
+	seal(dst[start:], NBS2, 0, 0)
 	return dst
 }
 

@@ -55,12 +55,12 @@ func appendStart(dst []byte, n feed.SBN) []byte {
 	return append(dst, n.Type, n.Category, n.Code, n.Channel)
 }
 
-// seal fills in the envelope of a packet whose payload goes on with rest.
-func seal(packet []byte, protocol Protocol, rest []byte) {
+// seal fills in the envelope of a packet whose payload goes on with data of a size and a Sum.
+func seal(packet []byte, protocol Protocol, size int, sum uint32) {
 	head := packet[envelopeSize:]
 	binary.BigEndian.PutUint32(packet, uint32(protocol))
-	binary.BigEndian.PutUint32(packet[4:], uint32(len(head)+len(rest)))
-	binary.BigEndian.PutUint32(packet[8:], sum(head)+sum(rest))
+	binary.BigEndian.PutUint32(packet[4:], uint32(len(head)+size))
+	binary.BigEndian.PutUint32(packet[8:], Sum(head)+sum)
 }
 
 func parseNumbers(payload []byte) feed.SBN {
@@ -117,7 +117,7 @@ func (r *Reader) payload(want Protocol, least int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if sum(packet[envelopeSize:]) != binary.BigEndian.Uint32(packet[8:]) {
+	if Sum(packet[envelopeSize:]) != binary.BigEndian.Uint32(packet[8:]) {
 		return nil, fmt.Errorf("%w: wrong checksum", ErrCorrupt)
 	}
 	_, err = r.in.Discard(len(packet))

@@ -25,12 +25,11 @@ func recorded(t *testing.T, name string) []byte {
 	return data
 }
 
-func encode(products ...feed.Product) []byte {
-	var e Encoder
+func encode(products ...feed.Product) (stream []byte) {
 	for i := range products {
-		e.Add(&products[i])
+		stream = AppendProduct(stream, &products[i])
 	}
-	return bytes.Join(e.Take(), nil)
+	return stream
 }
 
 func decode(t *testing.T, stream []byte) []feed.Product {
@@ -87,17 +86,16 @@ func TestLineHasSignedBytes(t *testing.T) {
 
 func TestSizesAroundABlock(t *testing.T) {
 	var products []feed.Product
-	for _, size := range []int{0, 1, copyLimit - 1, copyLimit, BlockSize - 1, BlockSize, BlockSize + 1, 3 * BlockSize, 5} {
+	for _, size := range []int{0, 1, BlockSize - 1, BlockSize, BlockSize + 1, 3 * BlockSize, 5} {
 		products = append(products, NewProduct(bytes.Repeat([]byte{0xff}, size), "kwbc_saus70.261200_1", feed.SBN{}))
 	}
 	got := decode(t, encode(products...))
 	if !slices.EqualFunc(got, products, func(a, b feed.Product) bool { return bytes.Equal(a.Body, b.Body) }) {
 		t.Error("the bodies changed")
 	}
-	var e Encoder
 	for _, p := range products {
-		if said, wrote := e.Add(&p), len(bytes.Join(e.Take(), nil)); said != wrote {
-			t.Errorf("%d bytes: Add said %d and wrote %d", p.Size, said, wrote)
+		if said, wrote := PacketsSize(p.Size), len(encode(p)); said != wrote {
+			t.Errorf("%d bytes: PacketsSize is %d, and the packets have %d", p.Size, said, wrote)
 		}
 	}
 }
@@ -150,7 +148,7 @@ func FuzzSum(f *testing.F) {
 		for _, c := range data {
 			want += uint32(c)
 		}
-		if got := sum(data); got != want {
+		if got := Sum(data); got != want {
 			t.Fatalf("got %d, want %d", got, want)
 		}
 	})
@@ -179,11 +177,10 @@ func BenchmarkEncode(b *testing.B) {
 	for name, size := range map[string]int{"text": 1000, "grid": 150_000} {
 		b.Run(name, func(b *testing.B) {
 			p := NewProduct(make([]byte, size), "kbox_fxus61-afdbox.011200_1001", feed.SBN{})
-			var e Encoder
+			var stream []byte
 			b.SetBytes(int64(size))
 			for b.Loop() {
-				e.Add(&p)
-				e.Take()
+				stream = AppendProduct(stream[:0], &p)
 			}
 		})
 	}

@@ -2,9 +2,9 @@ package nbs
 
 import "encoding/binary"
 
-// sum adds up the bytes of b. Every byte sent to an NBS1 client passes through
+// Sum adds up the bytes of b. Every byte sent to an NBS1 client passes through
 // here, so it works on words, as four 16-bit lanes.
-func sum(b []byte) uint32 {
+func Sum(b []byte) uint32 {
 	const (
 		lowBytes = 0x00ff00ff00ff00ff
 		step     = 64

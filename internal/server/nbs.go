@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -46,8 +45,8 @@ type nbsSession struct {
 	queue    *queue
 	reader   *spool.Reader
 
-	blocks  nbs.Encoder
-	notices []byte
+	sums blockSums
+	out  []byte // packets for the next write
 
 	flight                *flight
 	written, acknowledged int64
@@ -109,10 +108,6 @@ func (n *nbsSession) claim(t terms) {
 		n.reader = s.spool.NewReader(known, nil)
 		return n.reader.Position()
 	})
-	// This is the only record of the client's place, and must outlast a crash.
-	if err := s.spool.State().Flush(); err != nil {
-		n.log.Warn("cannot save a client's queue, so a crash now would lose it", "cause", err)
-	}
 	n.flight = newFlight(n.reader.Position(), minSettleTime)
 	n.wrote, n.progressed = time.Now(), time.Now()
 	n.apply(t)
@@ -191,111 +186,4 @@ func (n *nbsSession) send(ctx context.Context) error {
 			return err
 		}
 	}
-}
-
-func (n *nbsSession) keepAlive(ctx context.Context) error {
-	if n.protocol != nbs.NBS1 || time.Since(n.wrote) < keepAliveEvery {
-		return nil
-	}
-	packet := nbs.KeepAlive()
-	n.flight.add(len(packet), n.reader.Position())
-	return n.write(ctx, net.Buffers{packet})
-}
-
-// step sends the next batch of products in one gathered write.
-func (n *nbsSession) step(ctx context.Context) error {
-	batch, err := n.reader.Read()
-	if err != nil {
-		n.log.Error("cannot read the spool for a client", "cause", err)
-		return err
-	}
-	n.server.filtered.Add(n.reader.Filtered())
-	if batch.Gap != nil {
-		n.queue.lost.Add(batch.Gap.Count())
-		n.log.Warn("a client has lost products", "gap", *batch.Gap)
-	}
-	n.notices = n.notices[:0]
-	for i := range batch.Products {
-		p := &batch.Products[i]
-		if !p.IsWhole() {
-			continue
-		}
-		size, err := n.encode(ctx, p)
-		if err != nil && ctx.Err() != nil {
-			return ctx.Err()
-		} else if err != nil {
-			n.queue.lost.Add(1)
-			n.log.Warn("a product cannot be sent to a client", "product", p.Name, "cause", err)
-		}
-		n.flight.add(size, p.Position)
-	}
-	n.flight.add(0, batch.Next)
-	if len(n.notices) > 0 {
-		return n.write(ctx, net.Buffers{n.notices})
-	}
-	return n.write(ctx, n.blocks.Take())
-}
-
-// encode adds a product's packets to the next write, and returns their length.
-func (n *nbsSession) encode(ctx context.Context, p *feed.Product) (int, error) {
-	if n.protocol == nbs.NBS1 {
-		if int64(p.Size) > nbs.MaxProductSize {
-			return 0, errors.New("it is too large for NBS1; use the native protocol")
-		}
-		return n.blocks.Add(p), nil
-	}
-	path, err := n.server.hooks.AwaitFile(ctx, p)
-	if err != nil {
-		return 0, err
-	}
-	before := len(n.notices)
-	n.notices = nbs.NewNotice(p, path).AppendPacket(n.notices, n.terms.config.spoolDir)
-	return len(n.notices) - before, nil
-}
-
-// write sends all of pieces, however slowly the client takes them.
-func (n *nbsSession) write(ctx context.Context, pieces net.Buffers) error {
-	for len(pieces) > 0 {
-		n.wrote = time.Now()
-		if n.acknowledged == n.written {
-			n.progressed = n.wrote
-		}
-		if err := n.conn.SetWriteDeadline(n.wrote.Add(n.period())); err != nil {
-			return err
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		size, err := pieces.WriteTo(n.conn)
-		n.written += size
-		n.server.sent.Add(uint64(size))
-		n.queue.sent.Add(uint64(size))
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			err = n.observe()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// observe moves the queue by what TCP has acknowledged, and fails if the client has stalled.
-func (n *nbsSession) observe() error {
-	unacknowledged, err := sendQueue(n.conn)
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	now := time.Now()
-	if acknowledged := n.written - unacknowledged; acknowledged > n.acknowledged || acknowledged == n.flight.encoded {
-		n.acknowledged, n.progressed = acknowledged, now
-	}
-	n.flight.acknowledge(n.acknowledged, now)
-	n.server.queues.move(n.queue, n.flight.safe)
-	received := n.flight.received
-	n.queue.received.Store(&received)
-	if now.Sub(n.progressed) > n.terms.Stall() {
-		return errors.New("it took nothing within the write timeout and its retries")
-	}
-	return nil
 }
