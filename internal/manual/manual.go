@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/cobra/doc"
 )
 
 // Main writes the files of root under the folder that the program's one
@@ -35,10 +34,9 @@ func write(root *cobra.Command, section, share string) error {
 			return err
 		}
 	}
-	root.DisableAutoGenTag = true
 	root.InitDefaultVersionFlag()
 	return errors.Join(
-		doc.GenManTree(root, &doc.GenManHeader{Section: section, Source: "nbspd", Manual: "nbspd manual"}, man),
+		writePages(root, section, man),
 		root.GenBashCompletionFileV2(filepath.Join(bash, root.Name()), true),
 		root.GenZshCompletionFile(filepath.Join(zsh, "_"+root.Name())),
 		root.GenFishCompletionFile(filepath.Join(fish, root.Name()+".fish"), true),
