@@ -121,9 +121,11 @@ func TestDebianPackage(t *testing.T) {
 		systemd-analyze verify --man=no /usr/lib/systemd/system/{nbspd,nbspslave}.service
 		test -z "$(find /var/lib/nbspd /var/lib/nbspslave -type f)" # nothing was started
 
-		echo 'set masterservers 127.0.0.1' >>/etc/nbspslave/nbspd.conf
+		echo 'set masterservers 127.0.0.1' >/etc/nbspslave/site/nbspd.conf
+		echo 'set node_name desk' >>/etc/nbspslave/nbspd.conf
 		` + upgrade + `
-		nbspd --version | grep -F 1.2.4`)
+		nbspd --version | grep -F 1.2.4
+		nbspslave -c /etc/nbspslave -C | grep '^node_name = desk'`)
 
 	master, systemd := system.start("nbspd")
 	slave, _ := system.start("nbspslave")

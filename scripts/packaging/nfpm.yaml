@@ -14,6 +14,10 @@ umask: 0o022
 
 contents:
   - {src: bin/*, dst: /usr/bin/}
+  - {dst: /etc/nbspd, type: dir}
+  - {dst: /etc/nbspd/site, type: dir}
+  - {dst: /etc/nbspslave, type: dir}
+  - {dst: /etc/nbspslave/site, type: dir}
   - {src: etc/nbspd/*, dst: /etc/nbspd/, type: config|noreplace}
   - {src: etc/nbspslave/*, dst: /etc/nbspslave/, type: config|noreplace}
   - {src: systemd/*, dst: /usr/lib/systemd/system/}
