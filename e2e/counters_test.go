@@ -32,7 +32,12 @@ var lossMetrics = map[report.Cause]string{
 // fetchPage returns the status and the body of a path on a node's status page.
 func fetchPage(t testing.TB, node *rig.Node, path string) (int, string) {
 	t.Helper()
-	response, err := http.Get("http://" + node.HTTP() + path)
+	return fetchURL(t, "http://"+node.HTTP()+path)
+}
+
+func fetchURL(t testing.TB, url string) (int, string) {
+	t.Helper()
+	response, err := http.Get(url)
 	rig.Must(t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)

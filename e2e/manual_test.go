@@ -13,7 +13,9 @@ import (
 )
 
 var (
-	shellBlock = regexp.MustCompile("(?ms)^```sh\n(.*?)^```")
+	// A block of commands is fenced as sh, or indented.
+	shellBlock  = regexp.MustCompile("(?m)^```sh\n((?s:.*?))^```|^\n((?:    .*\n)+)")
+	indentation = regexp.MustCompile(`(?m)^    `)
 	// A command is a here-document, or a line with any continuations.
 	shellCommand = regexp.MustCompile(`(?ms)^[^\n]*<<EOF\n.*?^EOF$|^\S(?:[^\n]*\\\n)*[^\n]*`)
 )
@@ -56,7 +58,7 @@ func cloneSource(t *testing.T, home string) string {
 	return clone
 }
 
-// followPage types the commands of a page's sh blocks into one shell in a fresh
+// followPage types the commands of a page into one shell in a fresh
 // clone, and returns what appeared. The shell has a network of its own, since
 // the pages use fixed ports, and whatever it leaves running ends with it.
 func followPage(t *testing.T, page string) string {
@@ -67,7 +69,7 @@ func followPage(t *testing.T, page string) string {
 	rig.Must(t, err)
 	script := typist
 	for _, block := range shellBlock.FindAllStringSubmatch(string(text), -1) {
-		for _, command := range shellCommand.FindAllString(block[1], -1) {
+		for _, command := range shellCommand.FindAllString(block[1]+indentation.ReplaceAllString(block[2], ""), -1) {
 			if !strings.Contains(command, "go test") { // which is running now
 				script += "type_in '" + strings.ReplaceAll(command, "'", `'\''`) + "'\n"
 			}
@@ -95,4 +97,8 @@ func expectInTranscript(t *testing.T, transcript string, lines ...string) {
 func TestGettingStarted(t *testing.T) {
 	expectInTranscript(t, followPage(t, "docs/getting-started.md"),
 		`^Snow ends by noon\.$`, `^identical$`, `_sdus\d\d-`, `products 1 to 201`, `^ok: |^warning: `)
+}
+
+func TestReadme(t *testing.T) {
+	expectInTranscript(t, followPage(t, "README.md"), `master's status page: http://127\.0\.0\.1:\d+/`, `missing or damaged 0, repeated 0$`)
 }

@@ -26,8 +26,8 @@ func forecast(n *report.Node, lastHour report.Rate) {
 	// The spool's contents give the long-term rate, but understate it after
 	// an outage or a rise in traffic. The higher of the two is the safe one.
 	var bytesPerSec float64
-	if !n.Spool.Oldest.IsZero() {
-		bytesPerSec = float64(n.Spool.Used) / max(n.Now.Sub(n.Spool.Oldest), minRateSpan).Seconds()
+	if age := n.Now.Sub(n.Spool.Oldest); !n.Spool.Oldest.IsZero() && age >= minRateSpan {
+		bytesPerSec = float64(n.Spool.Used) / age.Seconds()
 	}
 	if n.Now.Sub(n.Started) >= minRateSpan {
 		bytesPerSec = max(bytesPerSec, copies*lastHour.Bits/8)

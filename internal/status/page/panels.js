@@ -66,7 +66,7 @@ function showSpool({ spool, inbox, now }) {
   update($("#retention"), notes.join(" · "));
   const cover = spool.cover_secs;
   update($("#cover"), cover === undefined ? "–" : span(cover), " ",
-    el("small", "", cover === undefined ? "no traffic yet to forecast from" : "of outage covered at this rate"));
+    el("small", "", cover === undefined ? "too little traffic yet for a forecast" : "of outage covered at this rate"));
   $("#fill").style.width = spool.used ? `max(6px, ${(100 * spool.used) / Math.max(spool.limit, 1)}%)` : 0;
   $("#fill").className = spool.full || spool.error ? "critical" : "";
   update($("#spool-facts"),
