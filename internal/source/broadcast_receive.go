@@ -14,12 +14,13 @@ const (
 	rejoinInterval = 10 * time.Second
 
 	// Waking for a frame costs many times what reading it does. So a channel
-	// that wakes busyCount times in busyPeriod is read every sweepPeriod instead.
-	busyCount   = 100
-	busyPeriod  = 250 * time.Millisecond
-	sweepPeriod = 10 * time.Millisecond
+	// that wakes busyCount times in busyPeriod is swept at intervals instead.
+	busyCount      = 100
+	busyPeriod     = 250 * time.Millisecond
+	minSweepPeriod = time.Millisecond
+	maxSweepPeriod = 10 * time.Millisecond
 	// sweepBuffer is the smallest receive buffer that makes sweeping safe: it
-	// holds three periods at a gigabit.
+	// holds three of the longest periods at a gigabit.
 	sweepBuffer = 4 << 20
 )
 
@@ -84,16 +85,25 @@ func (c *channel) listen(ctx context.Context) error {
 // sweep empties the socket at intervals, until the channel is quiet.
 func (c *channel) sweep(ctx context.Context) error {
 	var frames meter
+	period, swept := minSweepPeriod, c.state.Bytes
 	for ctx.Err() == nil {
 		n, err := c.read()
 		now := time.Now()
 		if count, ended := frames.add(n, now); err != nil || ended && count < busyCount {
 			return err
 		}
-		if n < framesPerRead {
-			// By the clock, so that all channels share one wake-up.
-			time.Sleep(now.Truncate(sweepPeriod).Add(sweepPeriod).Sub(now))
+		if n == framesPerRead {
+			continue
 		}
+		// Most of the buffer is kept free for a stall.
+		if c.state.Bytes-swept > uint64(c.socket.buffer/8) {
+			period = max(period/2, minSweepPeriod)
+		} else {
+			period = min(period+minSweepPeriod, maxSweepPeriod)
+		}
+		swept = c.state.Bytes
+		// By the clock, so that all channels share one wake-up.
+		time.Sleep(now.Truncate(period).Add(period).Sub(now))
 	}
 	return ctx.Err()
 }
