@@ -210,7 +210,7 @@ func (s *Spool) commit(results []feed.Result, arrived int64, now time.Time, fail
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if g := s.active; len(e.records) > 0 {
-		s.used[g.place()].sub(s.usageOf(g))
+		s.used[g.place()].sub(g.usage())
 		for _, r := range e.records {
 			p := r.product
 			g.note(&feed.Product{Event: r.change.event, Time: r.stamp, Size: len(p.Body)}, r.change.seq, arrived, g.Size, r.size)
@@ -221,7 +221,7 @@ func (s *Spool) commit(results []feed.Result, arrived int64, now time.Time, fail
 			s.stats.StoredBytes += uint64(len(p.Body))
 			s.stats.DelaySecs += float64(max(now.UnixNano()-r.stamp.UnixNano(), 0)) / 1e9
 		}
-		s.used[g.place()].add(s.usageOf(g))
+		s.used[g.place()].add(g.usage())
 		g.restamp(now)
 		s.next, s.last = g.Next, g.epoch
 		s.stats.Stored += uint64(len(e.records))

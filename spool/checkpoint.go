@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 
+	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
 	"example.com/nbspd/spool/seen"
 )
@@ -43,6 +44,7 @@ func (s *Spool) save(ctx context.Context, closing bool) error {
 	}
 	receipt := Receipt{spool: s, through: s.next - 1, failures: s.failures}
 	synced := s.durable >= receipt.through
+	keep, identityMemory := s.keepsState(), s.identityMemory()
 	s.mu.Unlock()
 
 	if !synced && !closing {
@@ -58,12 +60,34 @@ func (s *Spool) save(ctx context.Context, closing bool) error {
 		s.saved.Put(checkpointKey, c)
 	}
 
-	forgotten, err := s.seen.Flush(durable, s.now())
-	if forgotten > 0 {
-		s.log.Warn("forgot identities early; repeats of those products would be stored again", "identities", forgotten, "age", seen.Age)
+	s.seen.Lock()
+	saveState := s.state.Flush
+	if keep {
+		s.seen.Keep()
+		s.state.Keep()
+	} else {
+		s.seen.StayInMemory(identityMemory)
+		saveState = s.state.StayInMemory
 	}
-	return errors.Join(err, s.state.Flush())
+	s.seen.Unlock()
+	forgotten, err := s.seen.Flush(durable, s.now())
+	if forgotten > 0 && keep {
+		s.log.Warn("forgot identities early; repeats of those products would be stored again", "identities", forgotten, "age", seen.Age)
+	} else if forgotten > 0 {
+		s.log.Info("forgot the oldest identities; with feature(spooltype) 3 they are kept for a day", "identities", forgotten)
+	}
+	return errors.Join(err, saveState())
 }
+
+// keepsState reports whether db/ is in use. A spool of type 2 needs it only
+// while it still has products on disk.
+func (s *Spool) keepsState() bool {
+	return s.settings.Type != conf.SpoolMemory || s.used[onDisk].bytes > 0
+}
+
+// identityMemory is the room for identities where db/ is not in use. By default
+// that is a million of them, three hours of the full broadcast.
+func (s *Spool) identityMemory() int64 { return max(s.settings.MemorySize/8, 32<<20) }
 
 // upstreams are this node's positions in the spools of its masters, each
 // under the name of the source that reads it.

@@ -362,10 +362,10 @@ func TestFaultClockStep(t *testing.T) {
 			text, _ := os.ReadFile(log)
 			return bytes.Count(text, []byte("the clock was set")) > i
 		})
-		v.Reconfigure(v.options.Settings) // applies the limit on age
+		v.Reconfigure(v.options.Settings, false) // applies the limit on age
 	}
 	v.add(5)
-	v.Reconfigure(v.options.Settings)
+	v.Reconfigure(v.options.Settings, false)
 	if got := v.verdict(start); !got.Complete() {
 		t.Errorf("a new reader: %v", got)
 	}

@@ -20,6 +20,7 @@ const (
 	segmentExt   = ".seg"
 	segmentMagic = "NBSPSEG"
 	segmentHead  = 32
+	draftExt     = ".new" // added to the name of a segment that a split has not finished
 
 	indexExt   = ".idx"
 	indexMagic = "NBSPIDX\x01"

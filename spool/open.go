@@ -11,9 +11,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/zeebo/xxh3"
-
-	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/wire"
 	"example.com/nbspd/spool/disk"
@@ -66,6 +63,8 @@ func (s *Spool) loadSegments() error {
 			bases = append(bases, base)
 		} else if filepath.Ext(entry.Name()) == indexExt {
 			s.dropOrphan(filepath.Join(s.logDir(), entry.Name()))
+		} else if filepath.Ext(entry.Name()) == draftExt {
+			_ = os.Remove(filepath.Join(s.logDir(), entry.Name())) // its records are still in their segment
 		}
 	}
 	for i, base := range bases {
@@ -90,7 +89,8 @@ func (s *Spool) dropOrphan(index string) {
 // loadSegment adds a file to the log. successor is the next file's base, or 0.
 func (s *Spool) loadSegment(path string, base, successor uint64) error {
 	f := &file{path: path}
-	g := &segment{medium: f, base: base, summary: summary{Next: base, Size: segmentHead}}
+	blank := summary{Next: base, Size: segmentHead}
+	g := &segment{medium: f, base: base, summary: blank, tariff: tariff{withFiles: s.files}}
 	if err := g.acquire(); err != nil {
 		return err
 	}
@@ -104,7 +104,9 @@ func (s *Spool) loadSegment(path string, base, successor uint64) error {
 	}
 
 	index, _ := os.ReadFile(indexPath(path)) // decodeIndex refuses a missing one
-	if decodeIndex(g, index) != nil {
+	// An index reaches into the next file after a crash in the middle of a split.
+	if decodeIndex(g, index) != nil || successor != 0 && g.Next > successor {
+		g.summary, g.marks, g.keys = blank, nil, nil
 		if err := s.scan(g, info.Size(), successor); err != nil {
 			return err
 		}
@@ -173,8 +175,7 @@ func (s *Spool) scan(g *segment, size int64, successor uint64) error {
 			return false
 		}
 		w.decode(r, &p, s.id)
-		g.note(&p, stamp.Seq, stamp.Arrived, r.offset, r.size())
-		g.keys = append(g.keys, keyChange{xxh3.HashString128(p.Key), stamp.Seq, p.Event})
+		g.noteRead(&p, stamp.Arrived, r.offset, r.size())
 		return true
 	})
 }
@@ -182,15 +183,11 @@ func (s *Spool) scan(g *segment, size int64, successor uint64) error {
 // loadState opens db/ and brings it in step with the log.
 func (s *Spool) loadState() (err error) {
 	dir := filepath.Join(s.dir, "db")
-	seenDir := filepath.Join(dir, "seen")
-	if err := os.MkdirAll(dir, 0o750); err != nil {
-		return err
-	}
-	if s.settings.Type == conf.SpoolMemory && len(s.segments) == 0 {
-		// Nothing is kept; only a day's identities overflow to the disk.
-		s.state, err = state.Memory(filepath.Join(dir, "state"), s.log), os.RemoveAll(filepath.Join(dir, "state"))
+	stateDir, seenDir := filepath.Join(dir, "state"), filepath.Join(dir, "seen")
+	if s.keepsState() {
+		s.state, err = state.Open(stateDir, s.log)
 	} else {
-		s.state, err = state.Open(filepath.Join(dir, "state"), s.log)
+		s.state, err = state.Memory(stateDir), os.RemoveAll(dir)
 	}
 	if err != nil {
 		return err
@@ -210,8 +207,10 @@ func (s *Spool) loadState() (err error) {
 		}
 	}
 	var damaged []string
-	if s.seen, damaged, err = seen.Open(seenDir); err != nil {
-		return errors.Join(err, s.state.Close())
+	if s.keepsState() {
+		s.seen, damaged = seen.Open(seenDir)
+	} else {
+		s.seen = seen.Memory(seenDir, s.identityMemory())
 	}
 	s.upstreams.durable = c.Upstreams
 	s.upstreams.rewind()

@@ -2,6 +2,7 @@ package spool
 
 import (
 	"fmt"
+	"math"
 
 	"example.com/nbspd/feed"
 )
@@ -120,24 +121,8 @@ func (r *Reader) Close() {
 // never waits: a batch may be empty. Bodies are valid until the reader's next
 // call of Read, Ready or Close.
 func (r *Reader) Read() (Batch, error) {
-	clear(r.products)
-	r.products = r.products[:0]
-	gap, err := r.locate()
-	if w := &r.walker; w.segment != nil {
-		gap, err = r.walk(func(rec record) verdict {
-			if w.pinned && !w.has(rec.offset, rec.size()) {
-				return later
-			}
-			body, intact := w.body(&rec)
-			if !intact {
-				return damaged
-			}
-			r.scratch.Body, w.pinned = body, true
-			r.products = append(r.products, r.scratch)
-			return taken
-		})
-	}
-	return Batch{gap, r.products, r.Position()}, err
+	batch, _, err := r.ReadUpTo(math.MaxInt)
+	return batch, err
 }
 
 // A verdict is what a walk's visitor made of a record that matched.

@@ -11,20 +11,22 @@ import (
 	"example.com/nbspd/internal/report"
 )
 
-// Reconfigure applies new limits, and a new place for new products.
-func (s *Spool) Reconfigure(settings conf.Spool) {
+// Reconfigure applies new limits, and a new place for new products. Files is as in Options.
+func (s *Spool) Reconfigure(settings conf.Spool, files bool) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	before, size := s.place(), s.segmentSize()
-	if s.settings = settings; settings.Type != conf.SpoolMemory {
-		s.state.Keep()
-	}
-	if s.place() != before || s.segmentSize() < size {
+	before, size := s.tariff(), s.segmentSize()
+	s.settings, s.files = settings, files
+	if s.measure(); s.tariff() != before || s.segmentSize() < size {
 		s.retire()
 	}
-	if before == onDisk && s.place() == inMemory && settings.PurgeOnOverload && s.growth.seconds >= overloadSeconds {
+	s.mu.Unlock()
+	s.splitAtLimit()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !before.inMemory && s.place() == inMemory && settings.PurgeOnOverload && s.growth.seconds >= overloadSeconds {
 		s.log.Warn("purging the disk backlog, which was growing at the switch to memory")
 		s.evictWhile(func(g *segment, _ progress) bool { return !g.inMemory })
 	}
@@ -36,6 +38,9 @@ func (s *Spool) Reconfigure(settings conf.Spool) {
 func (s *Spool) retainLoop(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
+	s.writing.Lock()
+	s.splitAtLimit() // it may have been lowered since the last run
+	s.writing.Unlock()
 	var checked time.Time
 	wall, steady := s.now(), time.Now()
 	for nudged := true; ; {
@@ -68,7 +73,9 @@ func (s *Spool) retainLoop(ctx context.Context) {
 
 // check applies all limits. The caller holds both locks.
 func (s *Spool) check() {
-	s.measure()
+	if s.measure(); s.starved(usage{}) {
+		s.retire() // so that the next product has to ask for room
+	}
 	s.trim(usage{}, false)
 	if s.place() == onDisk && s.settings.Retention == conf.RetainTime {
 		s.expire()
@@ -99,6 +106,9 @@ func (s *Spool) evictWhile(due func(*segment, progress) bool) {
 	}
 }
 
+// One inode in spareInodes is left to the segments, and to other programs.
+const spareInodes = 20
+
 // measure works out how much the disk has room for.
 func (s *Spool) measure() {
 	space, err := s.fs.Measure(s.dir)
@@ -106,14 +116,17 @@ func (s *Spool) measure() {
 		s.log.Error("cannot tell the disk's free space", "cause", err)
 		return
 	}
-	ours := s.used[onDisk].bytes
+	ours := s.used[onDisk]
+	ours.files += s.used[inMemory].files
 	for _, g := range s.doomed {
 		if !g.inMemory {
-			ours += s.usageOf(g).bytes
+			ours.add(g.usage())
 		}
 	}
+	// Small plain files can use up a disk's inodes long before its bytes.
+	s.fileRoom = max(ours.files+space.RoomForFiles(space.Inodes/spareInodes), 0)
 	wasShrunk := s.shrunk()
-	s.space, s.diskRoom = space, max(ours+space.Free-s.settings.MinFree, 0)
+	s.space, s.diskRoom = space, max(ours.bytes+space.Free-s.settings.MinFree, 0)
 	if s.shrunk() && !wasShrunk {
 		s.log.Warn("the disk has less room than the spool's limit, which shrinks to fit", "asked", s.asked(), "limit", s.limit())
 	} else if wasShrunk && !s.shrunk() {
@@ -132,8 +145,7 @@ func (s *Spool) expire() {
 		s.retire()
 	}
 	s.evictWhile(func(g *segment, p progress) bool {
-		kept := s.settings.RetainMode == conf.DropNew && p.delivered() < g.Next-1
-		return time.Since(g.stamped) > s.settings.MaxAge && !kept
+		return time.Since(g.stamped) > s.settings.MaxAge && !s.keeps(g, p)
 	})
 }
 
@@ -216,7 +228,7 @@ func (s *Spool) reap(g *segment, onEvict evictFunc) {
 			var p feed.Product
 			_ = g.walk(g.markOf(g.base), g.Size, func(w *walker, r record) bool {
 				w.decode(r, &p, s.id)
-				return yield(&p)
+				return p.Position.Seq <= g.last() && yield(&p)
 			})
 		})
 		g.release()

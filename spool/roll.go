@@ -43,18 +43,12 @@ func (s *Spool) retire() {
 func (s *Spool) roll(size int64) error {
 	s.retire()
 	g := &segment{
-		inMemory: s.settings.Type.InMemory(), epoch: s.epoch, base: s.next,
+		tariff: s.tariff(), epoch: s.epoch, base: s.next,
 		capacity: max(s.segmentSize(), segmentHead+size),
 		summary:  summary{Next: s.next, Size: segmentHead, LastArrive: s.lastArrive()},
 		opened:   time.Now(),
 	}
-	var err error
-	if g.inMemory {
-		g.medium, err = newRegion(g.capacity)
-	} else {
-		g.medium, err = s.createFile(g)
-	}
-	if err != nil {
+	if err := s.create(g, ""); err != nil {
 		return err
 	}
 	// The spool's own use keeps the descriptor open for those who follow the tail.
@@ -75,11 +69,21 @@ func (s *Spool) push(g *segment) {
 		g.lostBefore = s.lostAtEnd
 	}
 	s.segments, s.lostAtEnd = append(s.segments, g), ""
-	s.used[g.place()].add(s.usageOf(g))
+	s.used[g.place()].add(g.usage())
 }
 
-func (s *Spool) createFile(g *segment) (*file, error) {
-	f := &file{path: segmentPath(s.logDir(), g.base)}
+// create gives g its medium. A file's name gets the suffix.
+func (s *Spool) create(g *segment, suffix string) (err error) {
+	if g.inMemory {
+		g.medium, err = newRegion(g.capacity)
+	} else {
+		g.medium, err = s.createFile(g, segmentPath(s.logDir(), g.base)+suffix)
+	}
+	return err
+}
+
+func (s *Spool) createFile(g *segment, path string) (*file, error) {
+	f := &file{path: path}
 	if err := errors.Join(f.remove(), os.MkdirAll(s.logDir(), 0o750)); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -21,8 +22,33 @@ const (
 	inMemory
 )
 
-func (g *segment) place() place {
-	if g.inMemory {
+// A tariff says where a segment is, and so what its products count for.
+type tariff struct{ inMemory, withFiles bool }
+
+// keyCost is what a product's key may take in the index, with the collector's
+// headroom. Small products would otherwise take half as much again as the limit.
+const keyCost = 160
+
+// tariff returns that of new products.
+func (s *Spool) tariff() tariff { return tariff{s.settings.Type.InMemory(), s.files} }
+
+func (t tariff) price(products, records int64, files usage) usage {
+	u := usage{bytes: records}
+	if t.inMemory {
+		u.bytes += products * keyCost
+	}
+	if t.withFiles {
+		u.add(files)
+	}
+	return u
+}
+
+func (t tariff) need(record, body int) usage {
+	return t.price(1, int64(record), usage{fileSize(body), 1})
+}
+
+func (t tariff) place() place {
+	if t.inMemory {
 		return inMemory
 	}
 	return onDisk
@@ -44,6 +70,7 @@ type retention struct {
 
 	space    disk.Space // at the last check
 	diskRoom int64      // what the spool could take in all, then
+	fileRoom int64      // and how many plain files
 	growth   growth
 	checkNow chan struct{}
 
@@ -51,20 +78,14 @@ type retention struct {
 	reapNow   chan struct{}
 	onEvict   evictFunc
 	lostAtEnd feed.GapReason // becomes lostBefore of the next segment
+	// unattended says that no consumer was known at the last eviction.
+	unattended bool
 }
 
-func (s *Spool) place() place {
-	if s.settings.Type.InMemory() {
-		return inMemory
-	}
-	return onDisk
-}
+func (s *Spool) place() place { return s.tariff().place() }
 
-func (s *Spool) usageOf(g *segment) usage {
-	if !s.files {
-		return usage{bytes: g.Size}
-	}
-	return usage{g.Size + g.FileBytes, g.Files}
+func (g *segment) usage() usage {
+	return g.price(int64(g.Next-g.base), g.Size, usage{g.FileBytes, g.Files})
 }
 
 // asked returns the limit that the settings ask for.
@@ -85,20 +106,30 @@ func (s *Spool) limit() int64 {
 	if s.settings.Type.InMemory() {
 		return s.asked()
 	}
-	return min(s.asked(), s.diskRoom)
+	return min(s.asked(), max(s.diskRoom, leastLimit.bytes))
+}
+
+// leastLimit is as far as a full disk shrinks the limit. Giving up the newest
+// products would free next to nothing, and connected clients are just reading them.
+var leastLimit = usage{bytes: 1 << 20, files: 256}
+
+// starved reports whether the disk lacks the room for need, or for the least limit.
+func (s *Spool) starved(need usage) bool {
+	return s.place() == onDisk &&
+		(s.diskRoom < max(need.bytes, min(s.asked(), leastLimit.bytes)) || s.files && s.fileRoom < leastLimit.files)
 }
 
 func (s *Spool) maxFiles() int64 {
-	if s.settings.MaxFiles == 0 || !s.files {
+	if !s.files {
 		return math.MaxInt64
 	}
-	return int64(s.settings.MaxFiles)
+	return min(cmp.Or(int64(s.settings.MaxFiles), math.MaxInt64), max(s.fileRoom, leastLimit.files))
 }
 
 // A room is what can be appended before makeRoom must be asked again.
 type room struct {
 	usage
-	withFiles bool
+	tariff
 }
 
 func (s *Spool) room() room {
@@ -106,18 +137,11 @@ func (s *Spool) room() room {
 	if g == nil {
 		return room{}
 	}
-	used, own := s.used[g.place()], s.usageOf(g)
+	used, own := s.used[g.place()], g.usage()
 	return room{usage{
 		bytes: min(s.limit()-used.bytes, g.capacity-own.bytes),
 		files: min(s.maxFiles()-used.files, max(s.maxFiles()/16, 1)-own.files),
-	}, s.files}
-}
-
-func (r *room) need(record, body int) usage {
-	if !r.withFiles {
-		return usage{bytes: int64(record)}
-	}
-	return usage{int64(record) + fileSize(body), 1}
+	}, g.tariff}
 }
 
 func (r *room) take(record, body int) bool {
@@ -130,11 +154,11 @@ func (r *room) take(record, body int) bool {
 func (s *Spool) makeRoom(pace Pace, record, body int) (blocked <-chan struct{}, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	need := (&room{withFiles: s.files}).need(record, body)
+	need := s.tariff().need(record, body)
 	need.bytes += segmentHead
-	// On a disk without room, each product would only evict the one before.
+	// On a disk without room only the broadcast goes on, as it cannot be had again.
 	obstacle := undelivered
-	if pace == Never || s.place() == inMemory || s.diskRoom >= need.bytes {
+	if pace == Never || !s.starved(need) {
 		obstacle = s.trim(need, pace != Never)
 	}
 	switch obstacle {
@@ -174,13 +198,16 @@ const (
 func (s *Spool) trim(need usage, patient bool) obstacle {
 	place := s.place()
 	for used := &s.used[place]; used.bytes+need.bytes > s.limit() || used.files+need.files > s.maxFiles(); {
-		i := slices.IndexFunc(s.segments, func(g *segment) bool { return g.place() == place && !g.empty() })
+		i := s.oldestIn(place)
 		if i < 0 {
 			break
 		}
 		g := s.segments[i]
+		if need.bytes == 0 && s.starved(need) && used.bytes-g.usage().bytes < min(s.asked(), leastLimit.bytes)/2 {
+			break // it holds the newest products, and nothing waits for its room
+		}
 		p := s.progress(g)
-		if s.settings.RetainMode == conf.DropNew && p.delivered() < g.Next-1 {
+		if s.keeps(g, p) {
 			if p.anyConsumer && p.consumers >= g.Next-1 && patient {
 				return unwritten
 			}
@@ -194,16 +221,27 @@ func (s *Spool) trim(need usage, patient bool) obstacle {
 	return trimmed
 }
 
+// oldestIn returns the index of the oldest segment with products in a place, or -1.
+func (s *Spool) oldestIn(place place) int {
+	return slices.IndexFunc(s.segments, func(g *segment) bool { return g.place() == place && !g.empty() })
+}
+
+// keeps reports whether drop_new forbids evicting g.
+func (s *Spool) keeps(g *segment, p progress) bool {
+	return s.settings.RetainMode == conf.DropNew && p.delivered() < g.Next-1
+}
+
 // evict hands a segment to the reaper, and accounts for what was not delivered.
 func (s *Spool) evict(i int, p progress) {
 	g := s.segments[i]
-	if had := min(p.consumers, p.files); had < g.Next-1 {
+	if had := min(p.consumers, p.files); had < g.last() {
 		first := max(had+1, g.base)
-		s.stats.Evicted += g.Next - first
-		s.log.Warn("evicted products that a consumer has not had; raise the spool's limit to cover longer outages", "first", first, "last", g.Next-1)
-	} else if !p.anyConsumer && !s.files {
-		s.log.Warn("evicted products while no client is known", "first", g.base, "last", g.Next-1)
+		s.stats.Evicted += g.last() - first + 1
+		s.log.Warn("evicted products that a consumer has not had; raise the spool's limit to cover longer outages", "first", first, "last", g.last())
+	} else if !p.anyConsumer && !s.unattended {
+		s.log.Warn("evicting the oldest products while no client is known; this is said once until one connects", "first", g.base)
 	}
+	s.unattended = !p.anyConsumer
 	if s.unlink(i); i < len(s.segments) {
 		s.segments[i].lostBefore = feed.GapEvicted
 	} else {
@@ -219,6 +257,6 @@ func (s *Spool) unlink(i int) {
 	if g == s.active {
 		s.retire()
 	}
-	s.used[g.place()].sub(s.usageOf(g))
+	s.used[g.place()].sub(g.usage())
 	s.segments = slices.Delete(s.segments, i, i+1)
 }

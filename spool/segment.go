@@ -1,10 +1,13 @@
 package spool
 
 import (
+	"cmp"
 	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/zeebo/xxh3"
 
 	"example.com/nbspd/feed"
 )
@@ -38,8 +41,8 @@ type summary struct {
 // A segment is a run of records with consecutive sequence numbers, all of one
 // epoch. Spool.mu guards all that is not constant or under mu.
 type segment struct {
-	medium   medium
-	inMemory bool
+	medium medium
+	tariff
 	epoch    uint32
 	base     uint64 // the sequence number of the first record
 	capacity int64
@@ -53,6 +56,8 @@ type segment struct {
 	stamped time.Time
 	// lostBefore is why products are missing just before base, if any are.
 	lostBefore feed.GapReason
+	// movedFrom, unless 0, is the first of its records that a split has copied to later segments.
+	movedFrom uint64
 	// damaged has the first sequence number of each damaged stretch that is known.
 	damaged map[uint64]bool
 	// flawed is set once the file has proved shorter than it should be, or unreadable.
@@ -65,6 +70,9 @@ type segment struct {
 
 func (g *segment) empty() bool { return g.Next == g.base }
 
+// last returns the last product that leaves the log with the segment.
+func (g *segment) last() uint64 { return cmp.Or(g.movedFrom, g.Next) - 1 }
+
 // note adds a record to the summary.
 func (g *segment) note(p *feed.Product, seq uint64, arrived, offset int64, size int) {
 	if len(g.marks) == 0 || offset-g.marks[len(g.marks)-1].Offset >= markSpacing {
@@ -76,6 +84,12 @@ func (g *segment) note(p *feed.Product, seq uint64, arrived, offset int64, size 
 		g.Files++
 		g.FileBytes += fileSize(p.Size)
 	}
+}
+
+// noteRead is note for a product that was read from a segment, with its key.
+func (g *segment) noteRead(p *feed.Product, arrived, offset int64, size int) {
+	g.note(p, p.Position.Seq, arrived, offset, size)
+	g.keys = append(g.keys, keyChange{xxh3.HashString128(p.Key), p.Position.Seq, p.Event})
 }
 
 func fileSize(size int) int64 { return int64(size+blockSize-1) / blockSize * blockSize }

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,23 +30,33 @@ func (n *node) adopt(c *config) {
 	}
 }
 
+// loadNext reads a configuration that can replace the one in force.
+func (n *node) loadNext() (*config, error) {
+	c, err := loadConfig(n.load)
+	if err != nil {
+		return nil, err
+	}
+	if c.Stale() {
+		return nil, errors.New("a file changed while it was being read; it is applied once it has settled")
+	}
+	if names := conf.NeedsRestart(n.config.Load().Settings, c.Settings); len(names) > 0 {
+		return nil, fmt.Errorf("changing %s needs a restart", strings.Join(names, ", "))
+	}
+	return c, nil
+}
+
 // reload applies the files as they now stand: all of them, or nothing.
 func (n *node) reload() error {
 	n.reloading.Lock()
 	defer n.reloading.Unlock()
-	c, err := loadConfig(n.load)
-	if err == nil {
-		if names := conf.NeedsRestart(n.config.Load().Settings, c.Settings); len(names) > 0 {
-			err = fmt.Errorf("changing %s needs a restart", strings.Join(names, ", "))
-		}
-	}
+	c, err := n.loadNext()
 	if err != nil {
 		n.loaded.Store(&report.Config{Loaded: n.loaded.Load().Loaded, Error: err.Error()})
 		n.log.Error("the configuration was not reloaded; the old one stays in force", "cause", err)
 		return err
 	}
 	n.server.Reconfigure(c.server)
-	n.spool.Reconfigure(c.Spool)
+	n.spool.Reconfigure(c.Spool, c.Files.Enabled)
 	n.sinks.Reconfigure(c.sinks)
 	n.monitor.Reconfigure(c.HTTP)
 	if n.broadcast != nil {

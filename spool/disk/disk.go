@@ -5,6 +5,7 @@ package disk
 import (
 	"io"
 	"io/fs"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -35,10 +36,11 @@ func (OS) Create(path string) (File, error) {
 // Measure calls the function of that name.
 func (OS) Measure(dir string) (Space, error) { return Measure(dir) }
 
-// Space is the room in a file system, in bytes.
+// Space is the room in a file system, in bytes and in files.
 type Space struct {
 	Total, Free int64
-	NoInodes    bool // too few are left for a node's own files
+	// Inodes is 0 where the number of files has no limit.
+	Inodes, FreeInodes int64
 }
 
 // Measure returns the room in the file system that holds dir.
@@ -49,10 +51,18 @@ func Measure(dir string) (Space, error) {
 	}
 	block := wide(st.Bsize)
 	return Space{
-		Total:    wide(st.Blocks) * block,
-		Free:     wide(st.Bavail) * block,
-		NoInodes: st.Files > 0 && st.Ffree < 16,
+		Total: wide(st.Blocks) * block, Free: wide(st.Bavail) * block,
+		Inodes: wide(st.Files), FreeInodes: wide(st.Ffree),
 	}, nil
+}
+
+// RoomForFiles returns how many more files can be made if some inodes are to
+// stay free. It is negative if fewer than those are.
+func (s Space) RoomForFiles(leave int64) int64 {
+	if s.Inodes <= 0 {
+		return math.MaxInt32
+	}
+	return s.FreeInodes - leave
 }
 
 // wide evens out the field types, which differ between systems.

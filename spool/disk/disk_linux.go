@@ -6,14 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Allocate gives a file blocks for its first size bytes, making it if need
-// be. A size of 0 means all of an existing file.
-func Allocate(path string, size int64) error {
-	flags := os.O_WRONLY
-	if size > 0 {
-		flags |= os.O_CREATE
-	}
-	f, err := os.OpenFile(path, flags, 0o640)
+// Allocate gives a sparse file all of its blocks.
+func Allocate(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
@@ -22,10 +17,10 @@ func Allocate(path string, size int64) error {
 	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
 		return err
 	}
-	if size = max(size, st.Size); st.Blocks*512 >= size {
+	if st.Blocks*512 >= st.Size {
 		return nil
 	}
-	return unix.Fallocate(int(f.Fd()), 0, 0, size)
+	return unix.Fallocate(int(f.Fd()), 0, 0, st.Size)
 }
 
 // Uncache drops a file from the page cache. After a failed sync the cache

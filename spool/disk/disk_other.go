@@ -8,7 +8,7 @@ import (
 )
 
 // Allocate needs Linux's fallocate.
-func Allocate(string, int64) error { return errors.ErrUnsupported }
+func Allocate(string) error { return errors.ErrUnsupported }
 
 // Uncache needs Linux's fadvise.
 func Uncache(*os.File) {}

@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/google/renameio/v2"
 )
@@ -20,8 +19,6 @@ const (
 	tableStart = tableHead + filterSize
 )
 
-const errNoSpace = syscall.ENOSPC
-
 // A generation is up to generationSize identities that arrived together.
 type generation struct {
 	number   uint64
@@ -34,13 +31,9 @@ type generation struct {
 	path     string
 }
 
-func (g *generation) add(e entry, spare *table) {
+func (g *generation) add(e entry) {
 	if g.table == nil {
-		if g.table, *spare = *spare, nil; g.table == nil {
-			g.table = make(table, tableSize)
-		} else {
-			clear(g.table)
-		}
+		g.table = newTable()
 	}
 	*g.table.probe(e.key()) = e
 	g.count++
@@ -49,10 +42,8 @@ func (g *generation) add(e entry, spare *table) {
 
 func (g *generation) buildFilter() {
 	g.filter = new(filter)
-	for i := range uint64(slots) {
-		if e := g.table.slot(i); e.seq() != 0 {
-			g.filter.add(e.key())
-		}
+	for e := range g.table.entries {
+		g.filter.add(e.key())
 	}
 }
 
@@ -119,9 +110,14 @@ func loadGeneration(path string) (*generation, error) {
 	return g, nil
 }
 
+func (g *generation) close() {
+	if g.table.free(); g.file != nil {
+		_ = g.file.Close() // only read
+	}
+}
+
 func (g *generation) remove() {
-	if g.file != nil {
-		_ = g.file.Close()    // only read
+	if g.close(); g.file != nil {
 		_ = os.Remove(g.path) // one left behind is dropped again at the next start
 	}
 }

@@ -8,7 +8,7 @@
 package seen
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,27 +31,53 @@ const (
 )
 
 // A Set maps identities to the sequence numbers that they were stored under.
-// One goroutine at a time may call Flush; the other methods need Lock.
+// One goroutine at a time may call Flush, Keep and StayInMemory. All methods
+// but Flush need Lock.
 type Set struct {
 	// The caller locks, so that a batch pays for it once.
 	sync.Mutex
 	dir     string
 	current *generation
 	full    []*generation // oldest first
-	spare   table         // saves making a table for each generation of a burst
 	pending []entry       // of current, not yet in the journal
 	journal journal
 	through uint64
+
+	keep         bool // whether Flush writes
+	maxUnwritten int
+}
+
+// Memory returns an empty set that leaves dir alone until Keep is called. It
+// forgets the oldest identities as it outgrows size bytes.
+func Memory(dir string, size int64) *Set {
+	s := &Set{dir: dir, current: &generation{}, journal: journal{path: filepath.Join(dir, "journal")}}
+	s.StayInMemory(size)
+	return s
+}
+
+// StayInMemory makes s a set such as Memory returns, with the identities that it has.
+func (s *Set) StayInMemory(size int64) {
+	s.keep, s.pending, s.maxUnwritten = false, nil, max(int(size/tableSize)-1, 1)
+}
+
+// Keep has Flush write the identities from now on, those so far included.
+func (s *Set) Keep() {
+	if s.keep {
+		return
+	}
+	s.keep, s.maxUnwritten, s.journal.size = true, maxUnwritten, 0
+	for e := range s.current.table.entries {
+		s.pending = append(s.pending, *e)
+	}
+	slices.SortFunc(s.pending, func(a, b entry) int { return cmp.Compare(a.seq(), b.seq()) })
 }
 
 // Open loads what dir holds. It returns the files that it had to discard
 // as damaged; their identities are missing from the set.
-func Open(dir string) (s *Set, damaged []string, err error) {
-	if err := os.MkdirAll(dir, 0o750); err != nil && !errors.Is(err, errNoSpace) {
-		return nil, nil, err
-	}
-	s = &Set{dir: dir, current: &generation{}, journal: journal{path: filepath.Join(dir, "journal")}}
-	files, _ := os.ReadDir(dir) // a folder that could not be made holds nothing
+func Open(dir string) (s *Set, damaged []string) {
+	s = Memory(dir, 0)
+	s.Keep()
+	files, _ := os.ReadDir(dir) // Flush makes the folder, or says why it cannot
 	for _, file := range files {
 		path := filepath.Join(dir, file.Name())
 		if path == s.journal.path {
@@ -69,10 +95,10 @@ func Open(dir string) (s *Set, damaged []string, err error) {
 		damaged = append(damaged, s.journal.path)
 	}
 	for _, e := range entries {
-		s.current.add(e, &s.spare)
+		s.current.add(e)
 		s.through = max(s.through, e.seq())
 	}
-	return s, damaged, nil
+	return s, damaged
 }
 
 // Through returns the highest sequence number that was on disk at Open.
@@ -94,8 +120,9 @@ func (s *Set) Find(id feed.ID, now time.Time) (uint64, bool) {
 // Add remembers an identity.
 func (s *Set) Add(id feed.ID, seq uint64, now time.Time) {
 	e := newEntry(keyOf(id), seq, uint32(now.Unix()))
-	s.current.add(e, &s.spare)
-	s.pending = append(s.pending, e)
+	if s.current.add(e); s.keep {
+		s.pending = append(s.pending, e)
+	}
 	if s.current.count == generationSize {
 		s.current.buildFilter()
 		s.full = append(s.full, s.current)
@@ -114,7 +141,13 @@ func (s *Set) Forget(first uint64) {
 }
 
 // Backlog reports whether a full generation waits in memory for Flush.
-func (s *Set) Backlog() bool { return len(s.full) > 0 && s.full[len(s.full)-1].table != nil }
+func (s *Set) Backlog() bool {
+	last := len(s.full) - 1
+	if !s.keep {
+		last -= s.maxUnwritten
+	}
+	return last >= 0 && s.full[last].table != nil
+}
 
 // Flush writes out the identities of products up to durable, and drops old
 // generations. An identity on disk before its product would, after a power
@@ -123,6 +156,10 @@ func (s *Set) Backlog() bool { return len(s.full) > 0 && s.full[len(s.full)-1].t
 func (s *Set) Flush(durable uint64, now time.Time) (forgotten int, err error) {
 	s.Lock()
 	forgotten = s.trim(uint32(now.Add(-Age).Unix()))
+	if !s.keep {
+		s.Unlock()
+		return forgotten, nil
+	}
 	full, number := slices.Clone(s.full), s.current.number
 	n := 0
 	for n < len(s.pending) && s.pending[n].seq() <= durable {
@@ -131,6 +168,9 @@ func (s *Set) Flush(durable uint64, now time.Time) (forgotten int, err error) {
 	entries := slices.Clone(s.pending[:n])
 	s.Unlock()
 
+	if err := os.MkdirAll(s.dir, 0o750); err != nil {
+		return forgotten, fmt.Errorf("save identities: %w", err)
+	}
 	for _, g := range full {
 		if g.table == nil {
 			continue
@@ -144,7 +184,8 @@ func (s *Set) Flush(durable uint64, now time.Time) (forgotten int, err error) {
 			return forgotten, fmt.Errorf("save identities: %w", err)
 		}
 		s.Lock()
-		s.spare, g.table, g.file = g.table, nil, file
+		g.table.free()
+		g.file = file
 		s.Unlock()
 	}
 	if err := s.journal.append(number, entries); err != nil {
@@ -156,7 +197,7 @@ func (s *Set) Flush(durable uint64, now time.Time) (forgotten int, err error) {
 		s.pending = s.pending[:copy(s.pending, s.pending[n:])]
 	}
 	if n == 0 {
-		s.spare, s.pending = nil, slices.Clone(s.pending) // the burst is over
+		s.pending = slices.Clone(s.pending) // the burst is over
 	}
 	return forgotten, nil
 }
@@ -169,7 +210,7 @@ func (s *Set) trim(oldest uint32) (forgotten int) {
 			unwritten++
 		}
 		expired := g.lastTime < oldest
-		if !expired && len(s.full)-i <= maxGenerations && (g.table == nil || unwritten <= maxUnwritten) {
+		if !expired && len(s.full)-i <= maxGenerations && (g.table == nil || unwritten <= s.maxUnwritten) {
 			continue
 		}
 		if !expired {
@@ -181,11 +222,11 @@ func (s *Set) trim(oldest uint32) (forgotten int) {
 	return forgotten
 }
 
-// Close releases the files.
+// Close releases the files and the memory.
 func (s *Set) Close() {
+	s.current.close()
 	for _, g := range s.full {
-		if g.file != nil {
-			_ = g.file.Close() // only read
-		}
+		g.close()
 	}
+	s.full = nil
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
 
 	"example.com/nbspd/feed"
 )
@@ -49,6 +50,31 @@ const (
 // A table is a hash table with linear probing. Nil is empty.
 type table []byte
 
+// newTable maps a table outside Go's heap, where the collector would double its cost.
+func newTable() table {
+	t, err := unix.Mmap(-1, 0, tableSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		panic(err) // out of memory, which make does not survive either
+	}
+	return t
+}
+
+func (t *table) free() {
+	if *t != nil {
+		_ = unix.Munmap(*t) // fails only for what newTable did not make
+		*t = nil
+	}
+}
+
+// entries yields the slots that are in use.
+func (t table) entries(yield func(*entry) bool) {
+	for i := range uint64(len(t) / entrySize) {
+		if e := t.slot(i); e.seq() != 0 && !yield(e) {
+			return
+		}
+	}
+}
+
 func (t table) slot(i uint64) *entry { return (*entry)(t[i%slots*entrySize:]) }
 
 // probe returns the slot that has k or, failing that, the one where k belongs.
@@ -70,8 +96,8 @@ func (t table) find(k key) (entry, bool) {
 
 // expire makes the entries from sequence number first on look too old to count.
 func (t table) expire(first uint64) {
-	for i := range uint64(len(t) / entrySize) {
-		if e := t.slot(i); e.seq() >= first {
+	for e := range t.entries {
+		if e.seq() >= first {
 			*e = newEntry(e.key(), e.seq(), 0)
 		}
 	}
