@@ -53,6 +53,14 @@ func (l *Ledger) Acknowledge(name string, seq uint64) {
 	l.offers[i].acknowledged, l.offers[i].seq = true, seq
 }
 
+// Refuse notes that the node turned a product away. If that is offered again,
+// it is due after all that were offered meanwhile.
+func (l *Ledger) Refuse(name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.index, name)
+}
+
 // A Record is what one consumer got, in order. The zero Record is ready, and
 // safe for concurrent use.
 type Record struct {

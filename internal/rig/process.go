@@ -144,7 +144,7 @@ func (p *Process) terminate() {
 		return
 	}
 	p.t.Errorf("%s ignored SIGTERM for %v", filepath.Base(p.cmd.Path), stopLimit)
-	p.Signal(syscall.SIGQUIT) // a Go program logs where it hangs
+	p.Signal(syscall.SIGABRT) // a Go program logs where it hangs
 	if !p.endsWithin(time.Second) {
 		p.Kill()
 	}
