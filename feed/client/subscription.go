@@ -50,7 +50,12 @@ func Oldest() Start { return Start{wire.Subscribe{From: wire.FromOldest}} }
 func Latest() Start { return Start{wire.Subscribe{From: wire.FromLatest}} }
 
 // Since starts with the first product that arrived at the node at t or later.
-func Since(t time.Time) Start { return Start{wire.Subscribe{From: wire.FromTime, Time: t}} }
+func Since(t time.Time) Start {
+	if t.IsZero() {
+		return Oldest() // on the wire it would stand for an age of zero
+	}
+	return Start{wire.Subscribe{From: wire.FromTime, Time: t}}
+}
 
 // Ago starts that long ago by the node's clock.
 func Ago(age time.Duration) Start { return Start{wire.Subscribe{From: wire.FromTime, Age: age}} }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"regexp"
 	"strings"
 
 	"example.com/nbspd/feed"
@@ -70,11 +69,10 @@ type Reading[K ~string, V any] struct {
 func (t *Topic[K, V]) Read(ctx context.Context, c *Client, from Start) iter.Seq2[Reading[K, V], error] {
 	return func(yield func(Reading[K, V], error) bool) {
 		values := map[K]V{}
-		// Terms end at a space or a quote, and ignore case.
-		pattern := strings.NewReplacer(" ", `\x20`, "\t", `\t`, `"`, `\x22`).Replace(regexp.QuoteMeta(t.prefix))
-		for sample, err := range c.Subscribe(Request{Match: "key=^" + pattern, From: from}).Samples(ctx) {
+		for sample, err := range c.Subscribe(Request{Match: t.terms(), From: from}).Samples(ctx) {
 			reading := Reading[K, V]{Sample: sample}
 			if err == nil {
+				// Terms ignore case, and keys do not.
 				key, ours := strings.CutPrefix(sample.Key, t.prefix)
 				if !ours {
 					continue
@@ -90,6 +88,15 @@ func (t *Topic[K, V]) Read(ctx context.Context, c *Client, from Start) iter.Seq2
 			}
 		}
 	}
+}
+
+// terms matches the topic's keys. Every character is escaped, so none can end the term.
+func (t *Topic[K, V]) terms() string {
+	terms := []byte("key=^")
+	for _, r := range t.prefix {
+		terms = fmt.Appendf(terms, `\x{%x}`, r)
+	}
+	return string(terms)
 }
 
 func (t *Topic[K, V]) apply(values map[K]V, key K, p *feed.Product) (err error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,6 +68,9 @@ func (s *Server) subscribe(ctx context.Context, conn *wire.Conn, v *visitor, req
 
 // wishOf returns the matcher for what a client has asked for.
 func wishOf(request wire.Subscribe) (wish netfilter.Matcher, err error) {
+	if !slices.Contains([]wire.From{wire.FromNow, wire.FromOldest, wire.FromLatest, wire.FromTime}, request.From) {
+		return nil, fmt.Errorf("cannot start from %q", request.From)
+	}
 	if len(request.Match) > maxMatches {
 		return nil, errors.New("too many lists of match terms")
 	}
