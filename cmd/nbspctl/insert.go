@@ -195,10 +195,13 @@ func (in *insertion) read(name string, r io.Reader, size int64) error {
 		n := 0
 		for body, err := range feed.Split(r, limit) {
 			n++
+			part := fmt.Sprintf("%s#%d", name, n)
 			if err == nil {
-				err = in.publish(fmt.Sprintf("%s#%d", name, n), body)
+				err = in.publish(part, body)
+			} else if !errors.Is(err, feed.ErrTooLarge) {
+				return err
 			}
-			if err := in.check(name, err); err != nil {
+			if err := in.check(part, err); err != nil {
 				return errConnection{err}
 			}
 		}

@@ -29,7 +29,7 @@ const (
 )
 
 // A native is the session of one subscriber. One goroutine sends, and owns
-// all but patience; another hears the client.
+// all but the atomics; another hears the client.
 type native struct {
 	server  *Server
 	log     hclog.Logger
@@ -46,6 +46,7 @@ type native struct {
 	heartbeat time.Duration
 	ackEvery  time.Duration
 	patience  atomic.Int64
+	heard     atomic.Bool // the client has made progress since the last write
 
 	out      io.Writer
 	deflater *zstd.Encoder
@@ -80,9 +81,8 @@ func (n *native) listen() error {
 	var last wire.Ack
 	for progress := true; ; {
 		if progress {
-			if err := n.conn.Net.SetReadDeadline(time.Now().Add(time.Duration(n.patience.Load()))); err != nil {
-				return err
-			}
+			n.restartTimeout()
+			n.heard.Store(true)
 		}
 		f, err := n.conn.Next()
 		if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -105,6 +105,18 @@ func (n *native) listen() error {
 		if n.queue != nil && ack.Position.Spool == n.server.spool.ID() {
 			n.server.queues.move(n.queue, ack.Position)
 		}
+	}
+}
+
+func (n *native) restartTimeout() {
+	// On a closed connection the next read fails too.
+	_ = n.conn.Net.SetReadDeadline(time.Now().Add(time.Duration(n.patience.Load())))
+}
+
+// writing keeps the time in which a client had nothing to read from counting against it.
+func (n *native) writing() {
+	if n.heard.Swap(false) {
+		n.restartTimeout()
 	}
 }
 
@@ -227,6 +239,7 @@ func (n *native) step() error {
 		}
 	}
 	for !step.Empty() {
+		n.writing()
 		size, err := step.WriteSome(n.out)
 		if n.count(size); err != nil {
 			return err
@@ -271,6 +284,7 @@ func (n *native) message(m wire.Message) error {
 	if err != nil {
 		return fmt.Errorf("encode a message: %w", err)
 	}
+	n.writing()
 	n.lastSent = time.Now()
 	_, err = n.out.Write(frame)
 	return err

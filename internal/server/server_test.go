@@ -132,7 +132,7 @@ func TestStrangersAreClosedAndCounted(t *testing.T) {
 }
 
 func TestSilentConnectionsKeepNoClientOut(t *testing.T) {
-	node := inprocess.Master(t, "server_clientid_timeout_secs=600", "server_maxclients=1", "loglevel=error")
+	node := inprocess.Master(t, "server_clientid_timeout_secs=600", "server_maxclients=1", "log_level=error")
 	for range 1100 {
 		dial(t, node, nil)
 	}
