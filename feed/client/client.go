@@ -10,8 +10,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
+	"syscall"
 
 	"example.com/nbspd/feed/wire"
 )
@@ -94,6 +96,9 @@ func (c *Client) dial(ctx context.Context) (conn net.Conn, err error) {
 	}
 	secured := tls.Client(conn, config)
 	if err := secured.HandshakeContext(ctx); err != nil {
+		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+			err = fmt.Errorf("the node hung up, as one without tls_cert does: %w", err)
+		}
 		return nil, errors.Join(fmt.Errorf("TLS handshake: %w", err), conn.Close())
 	}
 	return secured, nil

@@ -19,6 +19,8 @@ type Hello struct {
 	MaxProduct int `json:"max_product,omitempty"`
 	// Offer reverses the roles: the side that dialled serves the other.
 	Offer bool `json:"offer,omitempty"`
+	// Lane marks the Offer that answers a Subscribe with Lane.
+	Lane bool `json:"lane,omitempty"`
 }
 
 // A From says where a subscription with no position starts.
@@ -52,8 +54,10 @@ type Subscribe struct {
 	NoBodies bool `json:"no_bodies,omitempty"`
 	// Compress makes all that the server sends after its first Heartbeat a zstd stream.
 	Compress bool `json:"compress,omitempty"`
-	// Suspect says that the product after After arrived damaged.
+	// Suspect has the server check its copy of the first product that it sends.
 	Suspect bool `json:"suspect,omitempty"`
+	// Lane asks a server that dialled with an Offer to do so once more, for express products.
+	Lane bool `json:"lane,omitempty"`
 	// Silence is how long the client waits for a frame before it gives up.
 	Silence time.Duration `json:"silence_ns,omitempty"`
 }

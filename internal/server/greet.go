@@ -176,6 +176,14 @@ func (s *Server) whileListed(ctx context.Context, conn *wire.Conn, v *visitor) (
 func (s *Server) Forward(ctx context.Context, dial func(context.Context, wire.Hello) (*wire.Conn, error), established func(name string)) error {
 	hello := s.hello()
 	hello.Offer = true
+	return s.offer(ctx, dial, hello, established)
+}
+
+func (s *Server) offer(ctx context.Context, dial func(context.Context, wire.Hello) (*wire.Conn, error), hello wire.Hello, established func(name string)) error {
+	var lane sync.WaitGroup
+	defer lane.Wait()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	conn, err := dial(ctx, hello)
 	if err != nil {
 		return err
@@ -183,12 +191,18 @@ func (s *Server) Forward(ctx context.Context, dial func(context.Context, wire.He
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	var request wire.Subscribe
-	conn.SetPatience(wire.HelloTimeout)
+	if !hello.Lane { // which is not used until a snapshot is over
+		conn.SetPatience(wire.HelloTimeout)
+	}
 	if err := conn.Receive(&request); err != nil {
 		return err
 	}
 	conn.SetPatience(0)
+	if request.Lane && !hello.Lane {
+		hello.Lane = true
+		lane.Go(func() { cancel(fmt.Errorf("express lane: %w", s.offer(ctx, dial, hello, func(string) {}))) })
+	}
 	v := s.newVisitor(conn.Net)
 	v.dialled = true
-	return cmp.Or(s.subscribe(ctx, conn, v, request, func() { established(conn.Peer.Name) }), io.EOF)
+	return cmp.Or(s.subscribe(ctx, conn, v, request, func() { established(conn.Peer.Name) }), context.Cause(ctx), io.EOF)
 }

@@ -37,8 +37,7 @@ type Upstream struct {
 	Accept func(key string) bool
 	Gossip wire.Gossip // may be nil
 
-	suspect feed.Position // the product after it arrived damaged
-	express expressLane
+	expressed feed.Position // how far the express lane has come
 }
 
 // A Connector opens a connection to a master.
@@ -60,7 +59,8 @@ func (u *Upstream) Feed(ctx context.Context, link Link, conn *wire.Conn, connect
 		return errors.Join(errSelf, conn.Close())
 	}
 	request := u.request(u.Spool.Upstream(u.Source, conn.Peer.Spool))
-	request.Queue, request.Suspect = u.Queue, !u.suspect.IsZero() && u.suspect == request.After
+	express := u.Slave.Express != "" && connect != nil
+	request.Queue, request.Lane = u.Queue, express && conn.Peer.Offer
 
 	group, ctx := errgroup.WithContext(ctx)
 	stream, err := client.Open(ctx, conn, request, u.Spool.MaxProductSize())
@@ -71,14 +71,14 @@ func (u *Upstream) Feed(ctx context.Context, link Link, conn *wire.Conn, connect
 	link.Established(conn.Peer.Name)
 
 	acks := &acker{stream: stream, acked: request.After, wake: make(chan struct{}, 1)}
-	start := stream.Position()
-	group.Go(func() error { return u.receive(ctx, link, conn, stream, acks) })
+	live := make(chan feed.Position, 1)
+	group.Go(func() error { return u.receive(ctx, link, conn, stream, acks, live) })
 	group.Go(func() error { return acks.run(ctx) })
 	if u.Gossip != nil {
 		group.Go(func() error { return announce(ctx, stream, u.Gossip) })
 	}
-	if u.Slave.Express != "" && connect != nil {
-		group.Go(func() error { return u.runExpress(ctx, connect, start) })
+	if express {
+		group.Go(func() error { return u.runExpress(ctx, connect, live) })
 	}
 	if err = group.Wait(); acks.failed {
 		// What came after may not be on disk, so it is asked for again.
@@ -88,7 +88,8 @@ func (u *Upstream) Feed(ctx context.Context, link Link, conn *wire.Conn, connect
 }
 
 func (u *Upstream) request(after feed.Position) wire.Subscribe {
-	r := wire.Subscribe{After: after, Compress: u.Slave.Compress, Silence: u.Silence}
+	// The last session may have ended at a damaged product, and checking one costs little.
+	r := wire.Subscribe{After: after, Suspect: true, Compress: u.Slave.Compress, Silence: u.Silence}
 	switch u.Slave.Start.From {
 	case conf.FromOldest:
 		r.From = wire.FromOldest
@@ -104,17 +105,19 @@ func (u *Upstream) request(after feed.Position) wire.Subscribe {
 	return r
 }
 
-func (u *Upstream) receive(ctx context.Context, link Link, conn *wire.Conn, stream *client.Stream, acks *acker) error {
+// receive stores what comes. It tells live, which has room for one, where the
+// stream stands once any snapshot is over.
+func (u *Upstream) receive(ctx context.Context, link Link, conn *wire.Conn, stream *client.Stream, acks *acker, live chan<- feed.Position) error {
 	for {
 		stream.SetMaxProduct(u.Spool.MaxProductSize())
 		batch, err := stream.Next()
-		if errors.Is(err, wire.ErrChecksum) {
-			u.suspect = stream.Position()
-		}
 		if err != nil {
 			return err
 		}
 		switch {
+		case live != nil && batch.Heartbeat != nil && !batch.Heartbeat.Snapshot:
+			live <- batch.Position
+			live = nil
 		case batch.Gap != nil:
 			link.Gap(*batch.Gap)
 		case batch.Announce != nil && u.Gossip != nil:

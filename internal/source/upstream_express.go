@@ -10,25 +10,25 @@ import (
 	"example.com/nbspd/feed/wire"
 )
 
-// An expressLane is a second subscription, to the few products that may
+// runExpress keeps a second subscription, to the few products that may
 // overtake a backlog. The main one brings them again, as duplicates, so the
-// lane need keep nothing on disk and can lose nothing.
-type expressLane struct {
-	position feed.Position
-	suspect  bool
-}
-
-func (u *Upstream) runExpress(ctx context.Context, connect Connector, start feed.Position) error {
-	lane := &u.express
-	if lane.position.Spool != start.Spool || lane.position.Seq < start.Seq {
-		*lane = expressLane{position: start}
+// lane need keep nothing on disk and can lose nothing. It starts from live:
+// overtaking a snapshot would leave a key with its older value.
+func (u *Upstream) runExpress(ctx context.Context, connect Connector, live <-chan feed.Position) error {
+	select {
+	case start := <-live:
+		if u.expressed.Spool != start.Spool || u.expressed.Seq < start.Seq {
+			u.expressed = start
+		}
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
 	conn, err := connect(ctx)
 	if err != nil {
 		return fmt.Errorf("express lane: %w", err)
 	}
-	request := u.request(lane.position)
-	request.Match, request.Suspect = append(request.Match, u.Slave.Express), lane.suspect
+	request := u.request(u.expressed)
+	request.Match = append(request.Match, u.Slave.Express)
 	stream, err := client.Open(ctx, conn, request, u.Spool.MaxProductSize())
 	if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Code == wire.CodeBusy {
 		u.Log.Warn("the master has no room for the express lane; products arrive in order", "master", u.Source)
@@ -39,7 +39,7 @@ func (u *Upstream) runExpress(ctx context.Context, connect Connector, start feed
 	defer stream.Close()
 	for {
 		batch, err := stream.Next()
-		if lane.suspect = errors.Is(err, wire.ErrChecksum); err != nil {
+		if err != nil {
 			return fmt.Errorf("express lane: %w", err)
 		}
 		// Their positions must not pass for that of the main subscription.
@@ -49,6 +49,6 @@ func (u *Upstream) runExpress(ctx context.Context, connect Connector, start feed
 		if _, err := u.store(ctx, batch.Products); err != nil {
 			return err
 		}
-		lane.position = batch.Position
+		u.expressed = batch.Position
 	}
 }
