@@ -208,16 +208,19 @@ rule = allow wmoid=^ntxx
 
 func TestALinkThatFailsAtEachByteOfTheHandshake(t *testing.T) {
 	t.Parallel()
-	// The handshake is shorter than this in either direction, and a product longer.
-	const length = 300
 	master := newSupply(t).start()
 	master.send(10, 1000)
+	// Each reaches past the hellos, the request and its answer, to an ack or a product.
+	handshake := [...]int64{rig.Up: 220, rig.Down: 240}
 	var plans []rig.Plan
-	for _, direction := range []rig.Direction{rig.Down, rig.Up} {
-		for at := range int64(length) {
-			plans = append(plans, rig.Plan{Harm: rig.Cut, Direction: direction, At: at}, rig.Plan{Harm: rig.FlipBit, Direction: direction, At: at})
+	for direction, length := range handshake {
+		for at := range length {
+			for _, harm := range []rig.Harm{rig.Cut, rig.FlipBit} {
+				plans = append(plans, rig.Plan{Harm: harm, Direction: rig.Direction(direction), At: at})
+			}
 		}
 	}
+	t.Logf("%d faults", len(plans))
 	link := rig.NewProxy(t, master.Address())
 	link.Sabotage(func(n int) rig.Plan { return append(plans, rig.Plan{})[min(n, len(plans))] })
 	slave := master.slave(link.Address(), "slave", "retry_delay_ms=1")

@@ -145,9 +145,9 @@ func TestNbspctlEscapesControlCharacters(t *testing.T) {
 	for _, args := range [][]string{
 		{"insert", file},
 		{"insert", "--key", text, "--tag", text, file},
-		{"tail", "--from", "oldest", "--count", "1"},
-		{"tail", "--from", "oldest", "--count", "1", "--match", "event=partial"},
-		{"tail", "--from", "oldest", "--count", "1", "--match", "event=partial", "--json"},
+		{"tail", "--from", "oldest", "--no-follow", "--count", "1"},
+		{"tail", "--from", "oldest", "--no-follow", "--match", "event=partial"},
+		{"tail", "--from", "oldest", "--no-follow", "--match", "event=partial", "--json"},
 		{"remove", text},
 		{"get", text},
 	} {

@@ -227,13 +227,13 @@ func TestOnePortServesIPv6AndIPv4(t *testing.T) {
 	_, port, err := net.SplitHostPort(master.Start().Address())
 	rig.Must(t, err)
 	master.send(30, 1000)
-	for host, want := range map[string]struct {
-		address string
-		station int
-	}{"::1": {"::1", 0}, "127.0.0.1": {"127.0.0.1", 1}, "::ffff:127.0.0.1": {"127.0.0.1", 1}} {
-		master.expect(master.slave(net.JoinHostPort(host, port), host), func(n int) bool { return n%3 == want.station })
-		if queue := waitQueue(master, host, report.Connected); queue.Address != want.address {
-			t.Errorf("%s is known as %s", host, queue.Address)
+	for name, peer := range map[string]struct {
+		dials, knownAs string
+		station        int
+	}{"six": {"::1", "::1", 0}, "four": {"127.0.0.1", "127.0.0.1", 1}, "mapped": {"::ffff:127.0.0.1", "127.0.0.1", 1}} {
+		master.expect(master.slave(net.JoinHostPort(peer.dials, port), name), func(n int) bool { return n%3 == peer.station })
+		if queue := waitQueue(master, name, report.Connected); queue.Address != peer.knownAs {
+			t.Errorf("%s is known as %s", peer.dials, queue.Address)
 		}
 	}
 }

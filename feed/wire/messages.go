@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/json"
 	"time"
 
 	"example.com/nbspd/feed"
@@ -49,7 +50,7 @@ type Subscribe struct {
 
 	// A product must pass all of Match, and have one of Keys if there are any.
 	Match []string `json:"match,omitempty"`
-	Keys  []string `json:"keys,omitempty"`
+	Keys  Keys     `json:"keys,omitempty"`
 
 	NoBodies bool `json:"no_bodies,omitempty"`
 	// Compress makes all that the server sends after its first Heartbeat a zstd stream.
@@ -60,6 +61,29 @@ type Subscribe struct {
 	Lane bool `json:"lane,omitempty"`
 	// Silence is how long the client waits for a frame before it gives up.
 	Silence time.Duration `json:"silence_ns,omitempty"`
+}
+
+// Keys travel in base64, since a key may have bytes that a JSON string cannot.
+type Keys []string
+
+// MarshalJSON returns a list of strings in base64.
+func (k Keys) MarshalJSON() ([]byte, error) {
+	raw := make([][]byte, len(k))
+	for i, key := range k {
+		raw[i] = []byte(key)
+	}
+	return json.Marshal(raw)
+}
+
+// UnmarshalJSON reads what MarshalJSON wrote.
+func (k *Keys) UnmarshalJSON(text []byte) error {
+	var raw [][]byte
+	err := json.Unmarshal(text, &raw)
+	*k = make(Keys, len(raw))
+	for i, key := range raw {
+		(*k)[i] = string(key)
+	}
+	return err
 }
 
 // Heartbeat says that the server has sent all that the client is to get up to Position.

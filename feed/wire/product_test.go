@@ -134,7 +134,7 @@ func FuzzMeta(f *testing.F) {
 	f.Add(byte(wire.TypeNotice), meta)
 	f.Add(byte(wire.TypeProduct), meta[:len(meta)-1])
 	f.Add(byte(wire.TypeResults), make([]byte, 19))
-	f.Add(byte(wire.TypeSubscribe), []byte(`{"after":"0000000000000001-00000002-3","match":["a"]}`))
+	f.Add(byte(wire.TypeSubscribe), []byte(`{"after":"0000000000000001-00000002-3","match":["a"],"keys":["/w=="]}`))
 	f.Add(byte(wire.TypeError), []byte(`{"code":"busy"}`))
 	f.Fuzz(func(t *testing.T, kind byte, meta []byte) {
 		meta = meta[:min(len(meta), wire.MaxMeta)]

@@ -14,16 +14,27 @@ import (
 // controlMode lets only the daemon's user and group connect.
 const controlMode = 0o660
 
+// spareSuffix names the empty file that takes the socket's place while the node
+// is stopped. Its inode lets the node start on a disk that has no other.
+const spareSuffix = ".spare"
+
 // A controlListener removes its socket when it closes.
 type controlListener struct {
 	net.Listener
 	path string
 }
 
-func (l controlListener) Close() error { return errors.Join(os.Remove(l.path), l.Listener.Close()) }
+func (l controlListener) Close() error {
+	err := errors.Join(os.Remove(l.path), l.Listener.Close())
+	if spare, err := os.OpenFile(l.path+spareSuffix, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		_ = spare.Close()
+	}
+	return err
+}
 
 func listenControl(stateDir string) (net.Listener, error) {
 	l := controlListener{path: filepath.Join(stateDir, wire.ControlSocket)}
+	_ = os.Remove(l.path + spareSuffix) // there is none after a crash
 	// The node holds the folder's lock, so a socket that is there is left from a crash.
 	if err := os.Remove(l.path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err

@@ -169,13 +169,11 @@ func (qs *queues) setTerms(q *queue, t terms) {
 }
 
 // leave starts a queue's reconnect window. If identities are unique to a client,
-// one that has connected again since has no more use for it.
+// one whose connections have overlapped needs only the queue of the last to end.
 func (qs *queues) leave(q *queue, unique bool) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	replaced := unique && slices.ContainsFunc(qs.byIdentity[q.Identity], func(other *queue) bool {
-		return !other.waiting() && other.since.After(q.since)
-	})
+	replaced := unique && len(qs.byIdentity[q.Identity]) > 1
 	if qs.wait(q); replaced || q.Window == 0 || qs.absent > maxWaiting {
 		qs.remove(q)
 	} else {

@@ -42,6 +42,7 @@ type Server struct {
 	hooks  Hooks
 	config atomic.Pointer[Config]
 	queues *queues
+	sums   blockSums
 
 	listener net.Listener // nil if the node does not listen
 	control  net.Listener
