@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/nbspd/feed/nbs"
+	"example.com/nbspd/internal/version"
 )
 
 const defaultFifo = "/var/run/nbsp/infeed.fifo"
@@ -43,6 +44,7 @@ func command(o *options) *cobra.Command {
 			"to know that a product is stored, use nbspctl insert.",
 		Example: "  nbspinsert -i 2001 4 1 0 0 kwbc_saus70+metar \\\n" +
 			"    /var/noaaport/nbsp/spool/kwbc/kwbc_saus70+metar.261200_2001 < metar.txt",
+		Version:               version.String(),
 		DisableFlagsInUseLine: true,
 		SilenceErrors:         true,
 		SilenceUsage:          true,

@@ -45,8 +45,9 @@ type nbsSession struct {
 	queue    *queue
 	reader   *spool.Reader
 
-	sums blockSums
-	out  []byte // packets for the next write
+	sums  blockSums
+	links shortLinks
+	out   []byte // packets for the next write
 
 	flight                *flight
 	written, acknowledged int64

@@ -109,9 +109,12 @@ func (n *nbsSession) addPaths(ctx context.Context, products []feed.Product) erro
 			continue
 		}
 		path, err := n.server.hooks.AwaitFile(ctx, p)
-		if ctx.Err() != nil {
+		if err == nil {
+			path, err = n.links.fit(n.terms.config.spoolDir, path, p)
+		} else if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			n.lose(p, err)
 			continue
 		}
