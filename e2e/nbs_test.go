@@ -247,10 +247,7 @@ func TestNBSHellos(t *testing.T) {
 
 func TestNBS2NeedsFiles(t *testing.T) {
 	t.Parallel()
-	r := rig.Exec(t, rig.NewMaster(t, bothProtocols, "feature(spooltype)=2").Command())
-	if r.Code == 0 || !strings.Contains(r.Stderr, "spool_files") {
-		t.Errorf("exit status %d: %s", r.Code, r.Stderr)
-	}
+	wantRefusedStart(t, rig.NewMaster(t, bothProtocols, "feature(spooltype)=2"), "spool_files")
 }
 
 func TestNBSResume(t *testing.T) {

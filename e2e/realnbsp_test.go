@@ -38,7 +38,7 @@ func realProducts(t *testing.T) []feed.Product {
 		add(feed.New(body, filepath.Base(name)))
 	}
 	for _, size := range []int{1, nbs.BlockSize - 1, nbs.BlockSize, nbs.BlockSize + 1} {
-		add(feed.New(make([]byte, size), "zeros"))
+		add(feed.New(make([]byte, size), "a-name-that-is-longer-than-any-of-Nbsps-own"))
 	}
 	return slices.Collect(maps.Values(distinct))
 }
