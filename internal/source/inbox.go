@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -85,6 +86,32 @@ type folder struct {
 	root    *os.Root
 	writers *writerWatch
 	claims  claimNames
+}
+
+// A visit keeps the sub-folder of one file open for the next, since root would
+// open each part of a path at every call. It lasts for a batch.
+type visit struct {
+	*folder
+	dir     *os.Root // nil outside any
+	dirName string
+}
+
+// enter makes dir the sub-folder of a path within the inbox.
+func (v *visit) enter(name string) (err error) {
+	if dirName := path.Dir(name); v.dir == nil || dirName != v.dirName {
+		v.leave()
+		// With the last dot, a fifo that took the folder's place is not opened.
+		v.dirName = dirName
+		v.dir, err = v.root.OpenRoot(dirName + "/.")
+	}
+	return err
+}
+
+func (v *visit) leave() {
+	if v.dir != nil {
+		v.dir.Close()
+		v.dir = nil
+	}
 }
 
 // serve runs the inbox as a pipeline: files are noticed, then read and

@@ -37,7 +37,7 @@ func (r refusal) Error() string { return string(r) }
 
 // removeFiles removes the files of each batch once the spool has made them durable.
 func (f *folder) removeFiles(ctx context.Context, appended <-chan *inboxBatch) {
-	check := contentCheck{buf: make([]byte, 64<<10)}
+	v, check := visit{folder: f}, contentCheck{buf: make([]byte, 64<<10)}
 	for batch := range appended {
 		if err := batch.receipt.Sync(ctx); err != nil {
 			f.keep(ctx, batch.files, err)
@@ -49,32 +49,36 @@ func (f *folder) removeFiles(ctx context.Context, appended <-chan *inboxBatch) {
 				f.log.Info("a file in the inbox is a duplicate, and is not stored again", "file", file.path, "duplicate_of", result.Seq)
 				fallthrough
 			case feed.Stored:
-				f.remove(file, &check)
+				v.remove(file, &check)
 			case feed.Full:
 				f.waiting.postpone(file.waiter, time.Now().Add(inboxRetry))
 			default:
 				f.refuse(file.waiter, refusal(result.Outcome.String()))
 			}
 		}
+		v.leave()
 	}
 }
 
 // remove deletes a file, if it still holds what was stored. It first claims the
 // file under a private name: to check a public one and then delete it would
 // lose an upload that came in between.
-func (f *folder) remove(file inboxFile, check *contentCheck) {
-	claimed := f.claims.next(file.path)
-	err := f.root.Rename(file.path, claimed)
+func (v *visit) remove(file inboxFile, check *contentCheck) {
+	claimed := v.claims.next(file.path)
+	err := v.enter(file.path)
+	if err == nil {
+		err = v.dir.Rename(path.Base(file.path), path.Base(claimed))
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		f.fail("cannot remove a stored file; let the daemon's user write to its folder", err)
-		f.waiting.postpone(file.waiter, time.Now().Add(max(inboxRetry, f.settings.Rescan)))
+		v.fail("cannot remove a stored file; let the daemon's user write to its folder", err)
+		v.waiting.postpone(file.waiter, time.Now().Add(max(inboxRetry, v.settings.Rescan)))
 		return
 	}
-	if err == nil && (!f.holds(claimed, file.hash, check) || f.root.Remove(claimed) != nil) {
-		f.waiting.notice(claimed, time.Now(), false)
+	if err == nil && (!v.holds(claimed, file.hash, check) || v.dir.Remove(path.Base(claimed)) != nil) {
+		v.waiting.notice(claimed, time.Now(), false)
 	}
-	f.taken.Add(1)
-	f.waiting.finish(file.waiter)
+	v.taken.Add(1)
+	v.waiting.finish(file.waiter)
 }
 
 // A contentCheck is one goroutine's scratch space for holds.
@@ -85,14 +89,14 @@ type contentCheck struct {
 
 // holds reports whether a file has the given contents, and no writer. Size,
 // date and inode number could all be the same for another upload.
-func (f *folder) holds(name string, hash xxh3.Uint128, check *contentCheck) bool {
-	file, err := f.openIdle(name)
+func (v *visit) holds(name string, hash xxh3.Uint128, check *contentCheck) bool {
+	file, err := v.openIdle(name)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
 	check.hasher.Reset()
-	_, err = io.CopyBuffer(&check.hasher, io.LimitReader(file, int64(f.spool.MaxProductSize())+1), check.buf)
+	_, err = io.CopyBuffer(&check.hasher, io.LimitReader(file, int64(v.spool.MaxProductSize())+1), check.buf)
 	return err == nil && check.hasher.Sum128() == hash
 }
 

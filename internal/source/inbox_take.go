@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"syscall"
 	"time"
 
@@ -69,12 +70,14 @@ func (f *folder) keep(ctx context.Context, files []inboxFile, cause error) {
 }
 
 func (f *folder) readBatch(ctx context.Context) (files []inboxFile, products []feed.Product) {
+	v := visit{folder: f}
+	defer v.leave()
 	for size := 0; len(files) < inboxBatchFiles && size < inboxBatchBytes && ctx.Err() == nil; {
 		w := f.waiting.next(time.Now())
 		if w == nil {
 			break
 		}
-		if body, ok := f.take(w); ok {
+		if body, ok := v.take(w); ok {
 			files = append(files, inboxFile{w, xxh3.Hash128(body)})
 			products = append(products, feed.New(body, originalName(w.path)))
 			size += len(body)
@@ -84,34 +87,38 @@ func (f *folder) readBatch(ctx context.Context) (files []inboxFile, products []f
 }
 
 // take reads a file that is ready. Any other it hands back to the waitlist or sets aside.
-func (f *folder) take(w *waiter) (body []byte, ok bool) {
-	info, err := f.root.Lstat(w.path)
+func (v *visit) take(w *waiter) (body []byte, ok bool) {
+	var info fs.FileInfo
+	err := v.enter(w.path)
+	if err == nil {
+		info, err = v.dir.Lstat(path.Base(w.path))
+	}
 	if err == nil {
 		if info.IsDir() { // the scanner sees to it
-			f.waiting.finish(w)
+			v.waiting.finish(w)
 			return nil, false
 		}
-		if due := w.settledAt(info, f.settings.Settle); due.After(time.Now()) {
-			f.waiting.postpone(w, due)
+		if due := w.settledAt(info, v.settings.Settle); due.After(time.Now()) {
+			v.waiting.postpone(w, due)
 			return nil, false
 		}
-		body, err = f.read(w.path, info)
+		body, err = v.read(w.path, info)
 	}
 	var refused refusal
 	switch {
 	case err == nil:
 		return body, true
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
-		f.waiting.finish(w)
+		v.waiting.finish(w)
 	case errors.Is(err, errBeingWritten):
-		f.waiting.postpone(w, time.Now().Add(writerPoll))
+		v.waiting.postpone(w, time.Now().Add(writerPoll))
 	case errors.As(err, &refused):
-		f.refuse(w, refused)
+		v.refuse(w, refused)
 	case errors.Is(err, fs.ErrPermission):
-		f.refuse(w, "the daemon's user may not read it")
+		v.refuse(w, "the daemon's user may not read it")
 	default:
-		f.fail("cannot read a file in the inbox; will try again", err)
-		f.waiting.postpone(w, time.Now().Add(inboxRetry))
+		v.fail("cannot read a file in the inbox; will try again", err)
+		v.waiting.postpone(w, time.Now().Add(inboxRetry))
 	}
 	return nil, false
 }
@@ -131,19 +138,19 @@ func (w *waiter) settledAt(info fs.FileInfo, settle time.Duration) time.Time {
 	return w.steady.Add(settle) // the file is dated in the future
 }
 
-func (f *folder) read(name string, info fs.FileInfo) ([]byte, error) {
+func (v *visit) read(name string, info fs.FileInfo) ([]byte, error) {
 	switch {
 	case info.Mode()&fs.ModeSymlink != 0:
 		return nil, refusal("it is a symbolic link; put the file itself in the inbox")
 	case !info.Mode().IsRegular():
 		return nil, refusal("it is not a regular file")
 	}
-	file, err := f.openIdle(name)
+	file, err := v.openIdle(name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	if limit := f.spool.MaxProductSize(); info.Size() > int64(limit) {
+	if limit := v.spool.MaxProductSize(); info.Size() > int64(limit) {
 		return nil, refusal(fmt.Sprintf("it has %d bytes, and max_product_size is %d", info.Size(), limit))
 	}
 	body := make([]byte, info.Size()+1)
@@ -157,14 +164,14 @@ func (f *folder) read(name string, info fs.FileInfo) ([]byte, error) {
 	return body[:n], nil
 }
 
-// openIdle opens a file that nobody has open for writing.
-func (f *folder) openIdle(name string) (*os.File, error) {
+// openIdle opens a file of the sub-folder, if nobody has it open for writing.
+func (v *visit) openIdle(name string) (*os.File, error) {
 	// Without O_NONBLOCK, a fifo that took the file's place would hang the inbox.
-	file, err := f.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := v.dir.OpenFile(path.Base(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if errors.Is(err, syscall.EWOULDBLOCK) { // a file server holds a lease for its client
 		return nil, errBeingWritten
 	}
-	if err == nil && f.writers.writing(file, name) {
+	if err == nil && v.writers.writing(file, name) {
 		file.Close()
 		return nil, errBeingWritten
 	}

@@ -72,8 +72,10 @@ func BenchmarkBroadcast(b *testing.B) {
 	b.ReportMetric(100*float64(sp.Report().Stored)/float64(b.N), "%stored")
 }
 
+// benchFiles returns a new sub-folder of 1 kB files.
 func benchFiles(b *testing.B) string {
-	dir, generator := b.TempDir(), synthetic.New(1, 1000)
+	dir, generator := filepath.Join(b.TempDir(), "batch"), synthetic.New(1, 1000)
+	benchCheck(b, os.Mkdir(dir, 0o755))
 	for range b.N {
 		p := generator.Next()
 		benchCheck(b, os.WriteFile(filepath.Join(dir, p.Name), p.Body, 0o644))
@@ -95,7 +97,7 @@ func BenchmarkInbox(b *testing.B) {
 		}
 	})
 	b.Run("stored", func(b *testing.B) {
-		inbox, err := NewInbox(hclog.NewNullLogger(), conf.Inbox{Dir: benchFiles(b), Rescan: time.Minute}, benchSpool(b))
+		inbox, err := NewInbox(hclog.NewNullLogger(), conf.Inbox{Dir: filepath.Dir(benchFiles(b)), Rescan: time.Minute}, benchSpool(b))
 		benchCheck(b, err)
 		b.ResetTimer()
 		benchRun(b, inbox.Run)
