@@ -15,7 +15,11 @@ import (
 	"example.com/nbspd/internal/rig"
 )
 
-var linkSysctl = flag.String("link.sysctl", "", "NAME=VALUE,... under net.ipv4, for both ends of a long link")
+// These tune TCP at both ends of a long link.
+var (
+	linkCongestion = flag.String("link.congestion", "", "a long link's congestion control, such as cubic or bbr")
+	linkSysctl     = flag.String("link.sysctl", "", "a long link's settings under net.ipv4, as NAME=VALUE,...")
+)
 
 // A longLink joins two hosts through tun devices and carries their packets
 // itself, so that the kernel's own TCP meets the delay. It needs no netem.
@@ -34,13 +38,8 @@ func newLongLink(tb testing.TB, roundTrip time.Duration, megabits float64) *long
 	network := newNetwork(tb)
 	l := &longLink{near: network.AddHost(), far: network.AddHost(), delay: roundTrip / 2, bitRate: megabits * 1e6}
 	near, far := openTun(tb, l.near, "10.78.0.1"), openTun(tb, l.far, "10.78.0.2")
-	for setting := range strings.SplitSeq(*linkSysctl, ",") {
-		if name, value, ok := strings.Cut(setting, "="); ok {
-			set := func() error { return os.WriteFile("/proc/sys/net/ipv4/"+name, []byte(value), 0o644) }
-			l.near.Do(set)
-			l.far.Do(set)
-		}
-	}
+	tuneTCP(l.near)
+	tuneTCP(l.far)
 	var wg sync.WaitGroup
 	wg.Go(func() { l.carry(far, near) })
 	wg.Go(func() { l.carry(near, far) })
@@ -52,12 +51,24 @@ func newLongLink(tb testing.TB, roundTrip time.Duration, megabits float64) *long
 	return l
 }
 
+func tuneTCP(host *rig.Host) {
+	if *linkCongestion != "" {
+		host.Run("ip", "route", "replace", "10.78.0.0/24", "dev", tunDevice, "congctl", *linkCongestion)
+	}
+	for setting := range strings.SplitSeq(*linkSysctl, ",") {
+		if name, value, ok := strings.Cut(setting, "="); ok {
+			host.Do(func() error { return os.WriteFile("/proc/sys/net/ipv4/"+name, []byte(value), 0o644) })
+		}
+	}
+}
+
+const tunDevice = "tun0"
+
 // openTun gives a host a tun device, and makes its address the host's own.
 func openTun(tb testing.TB, host *rig.Host, ip string) *os.File {
-	const device = "tun0"
 	var fd int
 	host.Do(func() error {
-		request, err := unix.NewIfreq(device)
+		request, err := unix.NewIfreq(tunDevice)
 		if err != nil {
 			return err
 		}
@@ -67,11 +78,11 @@ func openTun(tb testing.TB, host *rig.Host, ip string) *os.File {
 		}
 		return unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
 	})
-	host.Run("ip", "address", "add", ip+"/24", "dev", device)
+	host.Run("ip", "address", "add", ip+"/24", "dev", tunDevice)
 	// A long queue keeps a busy test machine from adding losses of its own.
-	host.Run("ip", "link", "set", device, "txqueuelen", "10000", "up")
+	host.Run("ip", "link", "set", tunDevice, "txqueuelen", "10000", "up")
 	host.IP = ip
-	return os.NewFile(uintptr(fd), device)
+	return os.NewFile(uintptr(fd), tunDevice)
 }
 
 func (l *longLink) carry(to, from *os.File) {
