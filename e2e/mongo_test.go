@@ -89,8 +89,8 @@ func TestMongoHasEveryProductOnceThoughItIsKilled(t *testing.T) {
 	large := synthetic.New(54, 54_000_000).Next().Body
 	bare := large[bytes.IndexFunc(large[24:], func(r rune) bool { return r >= 'A' })+24:]
 	copies := [][]byte{bare, slices.Concat([]byte{0x40, 0x0c}, make([]byte, 22), bare)}
-	insertAsFile(t, first, copies[0])
-	insertAsFile(t, second, copies[1])
+	insertBody(t, first, copies[0])
+	insertBody(t, second, copies[1])
 	mongod.start()
 	rig.Eventually(t, "an upload to begin", func() bool { return countDocuments(t, db, "products.chunks") > 0 })
 	mongod.Kill()
@@ -124,7 +124,7 @@ func TestMongoHasEveryProductOnceThoughItIsKilled(t *testing.T) {
 
 	mongod.Pause()
 	defer mongod.Resume()
-	insertAsFile(t, first, synthetic.New(55, 20_000_000).Next().Body)
+	insertBody(t, first, synthetic.New(55, 20_000_000).Next().Body)
 	if took := first.Stop(); took > 5*time.Second {
 		t.Errorf("with the server frozen, stopping took %v", took)
 	}
@@ -142,22 +142,22 @@ func TestMongoWaitsForAMajorityAndSetsAsideWhatItRejects(t *testing.T) {
 	}}).Err())
 	// The URI's own write concern counts for nothing.
 	master, _ := forwardingMaster(t, "mongodb = mongodb://"+primary.address+"/wx?replicaSet=rs&w=1")
-	insertAsFile(t, master.Start(), []byte("first"), "--key", "a")
+	setValue(t, master.Start(), "a", []byte("first"))
 	awaitForwarded(master, 1)
 
 	rig.Must(t, db.RunCommand(t.Context(), bson.D{{Key: "collMod", Value: "products"}, {Key: "validator", Value: bson.M{"key": bson.M{"$ne": "invalid"}}}}).Err())
 	_, err := db.Collection("products").Indexes().CreateOne(t.Context(), mongo.IndexModel{Keys: bson.M{"key": 1}, Options: options.Index().SetUnique(true)})
 	rig.Must(t, err)
-	insertAsFile(t, master, make([]byte, 5_000_000), "--key", "invalid")
-	insertAsFile(t, master, []byte("a second value"), "--key", "a")
-	insertAsFile(t, master, []byte("wanted"), "--key", "b")
+	setValue(t, master, "invalid", make([]byte, 5_000_000))
+	setValue(t, master, "a", []byte("a second value"))
+	setValue(t, master, "b", []byte("wanted"))
 	awaitForwarded(master, 2)
 	if aside, chunks := master.Status().Sinks[0].SetAside, countDocuments(t, db, "products.chunks"); aside != 2 || chunks != 0 {
 		t.Errorf("%d products were set aside, leaving %d chunks; want 2 and none", aside, chunks)
 	}
 
 	secondary.Pause()
-	insertAsFile(t, master, []byte("on one server"), "--key", "c")
+	setValue(t, master, "c", []byte("on one server"))
 	awaitOnwardFault(master, "cannot use MongoDB") // once the primary has stepped down
 	if s := master.Status().Sinks[0]; s.Done != 2 {
 		t.Errorf("with no majority, the action has %+v", s)
@@ -192,9 +192,9 @@ func TestMongoWithTLSLoginEventsAndExpiry(t *testing.T) {
 	master, _ := forwardingMaster(t, "match = key=^gauge\nmongodb = "+uri+"\ncollection = gauges\ncredentials = "+login)
 	awaitOnwardFault(master.Start(), "Authentication")
 	for _, value := range []string{"A", "", "A"} {
-		insertAsFile(t, master, []byte(value), "--force", "--key", "gauge")
+		setValue(t, master, "gauge", []byte(value))
 	}
-	insertAsFile(t, master, []byte("unwanted"), "--key", "other")
+	setValue(t, master, "other", []byte("unwanted"))
 	master.Ctl("remove", "gauge")
 	rig.Must(t, os.WriteFile(login, []byte("feeder:"+servicePassword+"\n"), 0o600))
 	awaitForwarded(master, 4)
@@ -209,8 +209,8 @@ func TestMongoWithTLSLoginEventsAndExpiry(t *testing.T) {
 
 	brief, _ := forwardingMaster(t, "mongodb = "+uri+"\ncredentials_env = MONGO_LOGIN\nkeep = 3s")
 	brief.Env = []string{"MONGO_LOGIN=feeder:" + servicePassword}
-	insertAsFile(t, brief.Start(), synthetic.New(1, 5_000_000).Next().Body)
-	insertAsFile(t, brief, synthetic.New(2, 1000).Next().Body)
+	insertBody(t, brief.Start(), synthetic.New(1, 5_000_000).Next().Body)
+	insertBody(t, brief, synthetic.New(2, 1000).Next().Body)
 	awaitForwarded(brief, 2)
 	rig.Eventually(t, "documents and large bodies to expire", func() bool {
 		return countDocuments(t, db, "products")+countDocuments(t, db, "products.files")+countDocuments(t, db, "products.chunks") == 0

@@ -51,6 +51,13 @@ func (c natsCluster) start() {
 	}
 }
 
+func (c natsCluster) processes() (processes []*rig.Process) {
+	for _, server := range c {
+		processes = append(processes, server.Process)
+	}
+	return processes
+}
+
 func (c natsCluster) url() string {
 	var addresses []string
 	for _, server := range c {
@@ -127,8 +134,8 @@ func TestNATSClusterLosesNothingWithAMasterAndItsLeaderKilled(t *testing.T) {
 	large := feed.New(synthetic.New(seed+1, 5_500_000).Next().Body, "")
 	want := spoolSums(append(syntheticProducts(seed, size, count), large)...)
 	alone[0].WaitSeq(count / 4)
-	insertAsFile(t, doomed, large.Body)
-	insertAsFile(t, survivor, large.Body)
+	insertBody(t, doomed, large.Body)
+	insertBody(t, survivor, large.Body)
 	before := awaitStream(t, js, "NBSP").CachedInfo()
 	doomed.Kill()
 	cluster[slices.IndexFunc(cluster, func(s *service) bool { return s.address == before.Cluster.Leader })].Kill()
@@ -166,7 +173,7 @@ func TestNATSResumesAndTellsOfGaps(t *testing.T) {
 	products, sent := syntheticProducts(3, 500, 9), 0
 	publish := func(n int) {
 		for _, p := range products[sent : sent+n] {
-			insertAsFile(t, master, p.Body)
+			insertBody(t, master, p.Body)
 		}
 		sent += n
 		awaitForwarded(master, sent)
@@ -215,7 +222,7 @@ func TestNATSResumesAndTellsOfGaps(t *testing.T) {
 
 	server.Pause()
 	defer server.Resume()
-	insertAsFile(t, master, synthetic.New(4, 30_000_000).Next().Body)
+	insertBody(t, master, synthetic.New(4, 30_000_000).Next().Body)
 	for _, n := range []*rig.Node{master, slave, member} {
 		if took := n.Stop(); took > 5*time.Second {
 			t.Errorf("with the server frozen, stopping took %v", took)
@@ -231,15 +238,15 @@ func TestNATSCarriesAnyProductToAnyClient(t *testing.T) {
 	master, _ := forwardingMaster(t, "nats = "+url, "node_name=dish1")
 	master.Start()
 	bulletin := []byte("FXUS61 KBOX 011200\r\r\nAFDBOX\r\r\nCloudy.\r\r\n")
-	insertAsFile(t, master, bulletin)
+	insertBody(t, master, bulletin)
 	sizes := []int{1<<20 - 2000, 1<<20 - 1, 1 << 20, 54_000_000, 3_000_000}
 	for i, size := range sizes {
-		insertAsFile(t, master, synthetic.New(uint64(i), size).Next().Body)
+		insertBody(t, master, synthetic.New(uint64(i), size).Next().Body)
 	}
 	for _, value := range []string{"A", "", "A"} {
-		insertAsFile(t, master, []byte(value), "--force", "--key", "gauge > *")
+		setValue(t, master, "gauge > *", []byte(value))
 	}
-	insertAsFile(t, master, []byte("gone"), "--key", "old")
+	setValue(t, master, "old", []byte("gone"))
 	master.Ctl("remove", "old")
 	const count = 11
 	awaitForwarded(master, count)
@@ -276,7 +283,7 @@ func TestNATSWithTLSAndLogin(t *testing.T) {
 	server.start()
 	secure := fmt.Sprintf("%s?ca=%s&cert=%s&key=%s", server.address, ca, pair.Cert, pair.Key)
 	master, _ := forwardingMaster(t, "nats = nats://"+secure+"\ncredentials = "+scratchFile(t, "login", []byte("feeder:"+servicePassword+"\r\n")))
-	insertAsFile(t, master.Start(), []byte("hello"))
+	insertBody(t, master.Start(), []byte("hello"))
 
 	slave := rig.NewSlave(t, rig.Eager...)
 	slave.Masters, slave.Env = []string{"nats://" + secure + "&credentials_env=NATS_LOGIN"}, []string{"NATS_LOGIN=feeder:" + servicePassword}

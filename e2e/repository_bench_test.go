@@ -24,15 +24,17 @@ import (
 // own client with the same products. At this size, 1,000 products a second are
 // 800 Mbit/s: ten times the broadcast.
 const (
-	backlogCount = 10_000
-	backlogSize  = 100_000
+	backlogCount    = 10_000
+	backlogSize     = 100_000
+	backlogGigabits = backlogCount * backlogSize * 8 / 1e9
 )
 
-// backlogged returns a master whose action has products waiting, because its
-// server has not been started.
+// backlogged returns a stopped master whose action has products waiting, because
+// its server has not been started.
 func backlogged(b *testing.B, action string, products []feed.Product) *rig.Node {
 	master, _ := forwardingMaster(b, action)
 	rig.Must(b, fillMaster(b, master.Start(), products))
+	master.Stop()
 	return master
 }
 
@@ -94,9 +96,9 @@ func BenchmarkRepositoryMongo(b *testing.B) {
 		uri := "mongodb://" + mongod.address + "/wx?w=majority&journal=true"
 		master := backlogged(b, "mongodb = "+uri, products)
 		mongod.start()
-		ours := rateOf(b, master, forwardedCount)
-		master.Stop()
-		mongod.Kill()
+		ours := rateOf(b, master.Start(), forwardedCount)
+		reportCores(b, "store-node", backlogGigabits, master.Process)
+		reportCores(b, "store-server", backlogGigabits, mongod.Process)
 
 		// A new server, so that neither run pays for the other's checkpoint.
 		mongod = newMongod(b)
@@ -123,14 +125,16 @@ func BenchmarkRepositoryNATS(b *testing.B) {
 		cluster := newNATSCluster(b)
 		master := backlogged(b, "nats = "+cluster.url(), products)
 		cluster.start()
-		ours := rateOf(b, master, forwardedCount)
-		master.Stop()
+		ours := rateOf(b, master.Start(), forwardedCount)
+		reportCores(b, "publish-node", backlogGigabits, master.Process)
+		reportCores(b, "publish-each-server", backlogGigabits, cluster.processes()...)
 
+		cluster.start()
 		js := openJetStream(b, cluster.url())
 		stream := awaitStream(b, js, "NBSP")
 		slave := natsSlave(b, cluster.url(), "spool_files=0", "slave_read_timeout_secs=10")
 		received := rateOf(b, slave, storedCount)
-		slave.Stop()
+		reportCores(b, "receive-node", backlogGigabits, slave.Process)
 		reportRates(b, "receive", received, func() { consumeAll(b, stream) })
 
 		rig.Must(b, js.DeleteStream(b.Context(), "NBSP"))

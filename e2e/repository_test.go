@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"example.com/nbspd/feed/client"
 	"example.com/nbspd/internal/peers"
 	"example.com/nbspd/internal/report"
 	"example.com/nbspd/internal/rig"
@@ -22,10 +23,8 @@ type service struct {
 	command []string
 }
 
-func (s *service) launch() { s.Process = rig.Start(s.t, exec.Command(s.command[0], s.command[1:]...)) }
-
 func (s *service) start() {
-	s.launch()
+	s.Process = rig.Start(s.t, exec.Command(s.command[0], s.command[1:]...))
 	rig.Eventually(s.t, s.command[0]+" to listen", func() bool {
 		conn, err := net.Dial("tcp", s.address)
 		if err == nil {
@@ -60,8 +59,10 @@ func awaitOnwardFault(master *rig.Node, cause string) {
 	})
 }
 
-func insertAsFile(t testing.TB, n *rig.Node, body []byte, args ...string) {
-	n.Ctl("insert", append(args, scratchFile(t, "product", body))...)
+// setValue stores a sample of a key.
+func setValue(t testing.TB, n *rig.Node, key string, body []byte) {
+	_, err := client.Local(n.StateDir).Store(t.Context(), client.Keyed(key, body))
+	rig.Must(t, err)
 }
 
 func scratchFile(t testing.TB, name string, content []byte) string {

@@ -81,9 +81,7 @@ func BenchmarkScalingTopology(b *testing.B) {
 	measure("cluster", func(b *testing.B, top *topology) {
 		cluster := newNATSCluster(b)
 		cluster.start()
-		for _, server := range cluster {
-			top.middle = append(top.middle, server.Process)
-		}
+		top.middle = cluster.processes()
 		for range 2 {
 			master, _ := forwardingMaster(b, "nats = "+cluster.url())
 			top.masters = append(top.masters, master.Start())
@@ -107,9 +105,9 @@ func (top *topology) measure(b *testing.B, products []feed.Product) {
 	gigabits := float64(len(products)) * backlogSize * 8 / 1e9
 	b.ReportMetric(1000*gigabits/took, "feed-Mbit/s")
 	b.ReportMetric(gigabits*topologySlaves/took, "delivered-Gbit/s")
-	reportCores(b, "slave", gigabits, processesOf(top.slaves))
-	reportCores(b, "middle", gigabits, top.middle)
-	reportCores(b, "master", gigabits, processesOf(top.masters))
+	reportCores(b, "slave", gigabits, processesOf(top.slaves)...)
+	reportCores(b, "middle", gigabits, top.middle...)
+	reportCores(b, "master", gigabits, processesOf(top.masters)...)
 }
 
 func processesOf(nodes []*rig.Node) (processes []*rig.Process) {
@@ -120,7 +118,7 @@ func processesOf(nodes []*rig.Node) (processes []*rig.Process) {
 }
 
 // reportCores stops the processes, and reports the mean of their processor time.
-func reportCores(b *testing.B, role string, gigabits float64, processes []*rig.Process) {
+func reportCores(b *testing.B, role string, gigabits float64, processes ...*rig.Process) {
 	var used time.Duration
 	for _, p := range processes {
 		p.Stop()
@@ -195,7 +193,7 @@ func (c crowd) measure(b *testing.B) {
 	gigabits := float64(len(products)*c.clients) * backlogSize * 8 / 1e9
 	b.ReportMetric(gigabits/time.Since(start).Seconds(), "delivered-Gbit/s")
 	b.ReportMetric(float64(master.Usage().PeakResident-idle)/1e3/float64(c.clients), "kB/client")
-	reportCores(b, "master", gigabits, []*rig.Process{master.Process})
+	reportCores(b, "master", gigabits, master.Process)
 }
 
 func (c crowd) startMaster(b *testing.B) (*rig.Node, *tls.Config) {
