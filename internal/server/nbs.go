@@ -45,7 +45,6 @@ type nbsSession struct {
 	queue    *queue
 	reader   *spool.Reader
 
-	sums  blockSums
 	links shortLinks
 	out   []byte // packets for the next write
 

@@ -81,7 +81,7 @@ func (n *nbsSession) addFiles(ctx context.Context, products []feed.Product, larg
 
 // addLarge adds a product block by block and writes as it goes, so that its size costs no memory.
 func (n *nbsSession) addLarge(ctx context.Context, p *feed.Product, body spool.Body) error {
-	sums, err := n.sums.of(p, body)
+	sums, err := n.server.sums.of(p, body)
 	if errors.Is(err, spool.ErrDamaged) {
 		n.lose(p, err)
 		return nil
