@@ -1,45 +1,18 @@
 package sink
 
 import (
-	"cmp"
 	"context"
 
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
-
 	"example.com/nbspd/feed"
-	"example.com/nbspd/netfilter"
 	"example.com/nbspd/spool"
-)
-
-// A cursor that is more than farBehind products behind reads ahead of its
-// consumer, by up to so many batches and bytes.
-const (
-	farBehind    = 8
-	aheadBatches = 16
-	aheadBytes   = 4 << 20
 )
 
 // feedAll reads the whole spool.
 func (c *cursor) feedAll(ctx context.Context, to consumer) error {
-	match := c.matcher()
-	for {
-		if err := c.follow(ctx, match, to); err != nil {
-			return err
-		}
-		if err := c.catchUp(ctx, match, to); err != nil {
-			return err
-		}
-	}
-}
-
-// follow delivers products as they come, until it is far behind.
-func (c *cursor) follow(ctx context.Context, match netfilter.Matcher, to consumer) error {
-	reader := c.spool.NewReader(c.position(), match)
+	reader := c.spool.NewReader(c.position(), c.matcher())
 	defer reader.Close()
 	for {
-		at, err := c.step(ctx, reader, to)
-		if err != nil || at.Seq+farBehind < c.spool.Newest().Seq {
+		if _, err := c.step(ctx, reader, to); err != nil {
 			return err
 		}
 		select {
@@ -48,49 +21,6 @@ func (c *cursor) follow(ctx context.Context, match netfilter.Matcher, to consume
 			return ctx.Err()
 		}
 	}
-}
-
-// catchUp delivers a backlog while another goroutine reads and checks it.
-func (c *cursor) catchUp(ctx context.Context, match netfilter.Matcher, to consumer) error {
-	type fetched struct {
-		spool.Batch
-		reader *spool.Reader // which owns the bodies
-		size   int64
-	}
-	var (
-		fetcher errgroup.Group
-		queue   = make(chan fetched, aheadBatches)
-		room    = semaphore.NewWeighted(aheadBytes)
-	)
-	fetcher.Go(func() (err error) {
-		defer close(queue)
-		for at := c.position(); at.Seq < c.spool.Newest().Seq; {
-			next := fetched{reader: c.spool.NewReader(at, match)}
-			next.Batch, err = next.reader.Read()
-			for i := range next.Products {
-				next.size = min(next.size+int64(next.Products[i].Size), aheadBytes)
-			}
-			if err == nil {
-				err = room.Acquire(ctx, next.size)
-			}
-			if err != nil {
-				next.reader.Close()
-				return err
-			}
-			at = next.Next
-			queue <- next
-		}
-		return nil
-	})
-	var err error
-	for next := range queue {
-		if err == nil {
-			err = c.deliver(ctx, next.Batch, to)
-		}
-		next.reader.Close()
-		room.Release(next.size)
-	}
-	return cmp.Or(fetcher.Wait(), err)
 }
 
 // feedSpans reads only where the scanner has found something.
