@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -41,6 +42,8 @@ type Files struct {
 	inherited feed.Position
 
 	slots atomic.Int64 // spooldb_slots
+	// borrowed is set if dir is the spool of an NBS2 master, whose files are its own to remove.
+	borrowed atomic.Bool
 
 	progress struct {
 		sync.Mutex
@@ -79,6 +82,7 @@ func newFiles(log hclog.Logger, sp *spool.Spool, dir, ledgerDir string) *Files {
 
 func (f *Files) configure(settings *conf.Settings) {
 	f.slots.Store(int64(settings.Spool.MaxFiles))
+	f.borrowed.Store(slices.ContainsFunc(settings.Slave.Masters, func(m conf.Master) bool { return m.Kind == conf.NBS2 }))
 	f.progress.Lock()
 	defer f.progress.Unlock()
 	f.progress.enabled = settings.Files.Enabled
@@ -194,7 +198,7 @@ func (f *Files) evict(products iter.Seq[*feed.Product]) {
 	written, _ := f.Written()
 	for p := range products {
 		// While a disk buffer drains, products in memory leave ahead of older ones.
-		if last = p.Position.Seq; last > gone && last <= written && p.IsWhole() {
+		if last = p.Position.Seq; last > gone && last <= written && p.IsWhole() && !f.borrowed.Load() {
 			if path, err := f.locate(p); err == nil {
 				f.unlink(path)
 			}

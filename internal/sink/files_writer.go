@@ -131,6 +131,8 @@ func (w *fileWriter) choose(p *feed.Product, usual string) place {
 		// Even a file that reads well is written again, in case its sync had failed.
 		switch found, err := os.ReadFile(usual); {
 		case err != nil:
+		case f.borrowed.Load() && bytes.Equal(found, p.Body):
+			return place{seq: seq}
 		case bytes.Equal(found, p.Body):
 			return place{seq, usual, true}
 		case inherited && isTorn(found, p.Body):
