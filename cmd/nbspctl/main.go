@@ -41,13 +41,20 @@ func run() int {
 	context.AfterFunc(ctx, stop)
 
 	root, started := command(), false
-	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		// Cobra checks these only after this hook.
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		started = err == nil
+		return err
+	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
 	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintln(os.Stderr, "nbspctl:", report.Printable(strings.TrimSuffix(line, "\n")))
+		if line = strings.TrimSpace(line); line != "" {
+			fmt.Fprintln(os.Stderr, "nbspctl:", report.Printable(line))
+		}
 	}
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.status
