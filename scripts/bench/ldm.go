@@ -121,7 +121,11 @@ func (l *ldm) slaves(count int) (has []func(int) bool) {
 	for range count {
 		home := newLDMHome(l.t, l.programs, l.w)
 		home.start("REQUEST ANY .* " + l.address)
-		has = append(has, func(count int) bool { return home.products() >= count })
+		has = append(has, func(count int) bool {
+			// An upstream that just misses the signal of the last product sleeps for 30 s.
+			rig.Must(l.t, syscall.Kill(-l.PID(), syscall.SIGCONT))
+			return home.products() >= count
+		})
 	}
 	return has
 }

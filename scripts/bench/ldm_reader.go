@@ -5,7 +5,7 @@ package main
 import (
 	"bufio"
 	"encoding/binary"
-	"errors"
+	"fmt"
 	"io"
 	"math"
 	"slices"
@@ -24,10 +24,10 @@ var be = binary.BigEndian
 
 // readLDM is a downstream LDM that stores nothing, and so does the same work as the other readers.
 func readLDM(conn io.ReadWriter, got func([]byte) bool) error {
-	const present, anyFeed, everything = 1, math.MaxUint32, '.'<<24 | '*'<<16
+	const anyFeed, everything = math.MaxUint32, '.'<<24 | '*'<<16
 	since := uint32(time.Now().Add(-time.Hour).Unix())
 	err := writeRecord(conn, 1, rpcCall, 2, ldmProgram, ldmVersion, procFeedMe, 0, 0, 0, 0,
-		present, since, 0, math.MaxInt32, 999999, 1, anyFeed, 2, everything, math.MaxUint32)
+		since, 0, math.MaxInt32, 999999, 1, anyFeed, 2, everything, math.MaxUint32)
 	in := bufio.NewReaderSize(conn, 256<<10)
 	for record := []byte(nil); err == nil; {
 		if record, err = readRecord(in, record[:0]); err != nil {
@@ -36,7 +36,7 @@ func readLDM(conn io.ReadWriter, got func([]byte) bool) error {
 		switch word := func(i int) uint32 { return be.Uint32(record[4*i:]) }; {
 		case word(1) == rpcReply:
 			if len(record) < 28 || word(6) != 0 {
-				return errors.New("LDM refused the request")
+				return fmt.Errorf("LDM refused the request: %x", record)
 			}
 		case word(5) == procNull:
 			err = writeRecord(conn, word(0), rpcReply, 0, 0, 0, 0)
