@@ -88,9 +88,14 @@ func (n *node) forward(c *config, peer conf.Master) peers.Target {
 
 // offered feeds from a master that has dialled this node.
 func (n *node) offered(ctx context.Context, conn *wire.Conn, key string) error {
-	c := n.config.Load()
-	return n.callers.Serve(ctx, c.Retry, key, func(ctx context.Context, link *peers.Link) error {
-		return n.upstream(c, key, c.Slave.Link).Feed(ctx, link, conn, nil)
+	c, call := n.config.Load(), peers.Call{Key: key, Spool: conn.Peer.Spool}
+	if conn.Peer.Lane {
+		n.callers.OfferLane(call, conn)
+		return nil
+	}
+	lane := func(ctx context.Context) (*wire.Conn, error) { return n.callers.AwaitLane(ctx, call) }
+	return n.callers.Answer(ctx, c.Retry, call, func(ctx context.Context, link *peers.Link) error {
+		return n.upstream(c, key, c.Slave.Link).Feed(ctx, link, conn, lane)
 	})
 }
 
