@@ -34,7 +34,7 @@ func TestFault10DiskFilledFromOutside(t *testing.T) {
 			}
 			need.Eventually(t, "a refusal", refused)
 			master.WaitStatus("bad health", func(n report.Node) bool { return n.Health.Level == report.Critical })
-			for _, stop := range []func(){func() { master.Kill() }, func() { master.Kill() }} {
+			for _, stop := range []func(){func() { master.Kill() }, func() { master.Stop() }} {
 				stop()
 				fill(disk)
 				master.Start()

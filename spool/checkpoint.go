@@ -17,7 +17,7 @@ const checkpointKey = "checkpoint"
 type checkpoint struct {
 	// Newest keeps sequence numbers from being used again when their records are gone.
 	Newest feed.Position
-	// InMemory says that products were in memory, and Clean that none came after Newest.
+	// InMemory says that the newest products were in memory, and Clean that none came after Newest.
 	InMemory, Clean bool
 	// Evicted says that the log was already without the newest product.
 	Evicted   bool
@@ -37,7 +37,7 @@ func (s *Spool) save(ctx context.Context, closing bool) error {
 	s.mu.Lock()
 	c := checkpoint{
 		Newest:    s.before(s.next),
-		InMemory:  s.used[inMemory].bytes > 0 || s.settings.Type.InMemory(),
+		InMemory:  s.place() == inMemory || len(s.segments) > 0 && s.segments[len(s.segments)-1].inMemory,
 		Clean:     closing,
 		Evicted:   !s.holds(s.next-1) && s.next > 1,
 		Upstreams: maps.Clone(s.upstreams.now),

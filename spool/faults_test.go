@@ -2,12 +2,10 @@ package spool_test
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -17,141 +15,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/nbspd/conf"
-	"example.com/nbspd/feed"
 	"example.com/nbspd/internal/need"
 	"example.com/nbspd/internal/rig"
-	"example.com/nbspd/spool"
 	"example.com/nbspd/spool/disk"
 )
 
 // These are the fault tests that need more cases than there is time to start
 // daemons for, or a fault that cannot be done to a daemon from outside.
-
-// A victim is a spool, through any number of runs, and the ledger of what it took.
-type victim struct {
-	*spool.Spool
-	t       *testing.T
-	options spool.Options
-	sent    *rig.Ledger
-	count   int
-	stop    func() error
-}
-
-func newVictim(t *testing.T) *victim {
-	v := &victim{t: t, sent: new(rig.Ledger), options: spool.Options{
-		Dir: t.TempDir(), Origin: "victim", Log: hclog.NewNullLogger(),
-		Settings: conf.Spool{
-			Type: conf.SpoolDisk, Retention: conf.RetainSize, RetainMode: conf.DropOld,
-			MaxSize: 16 << 20, MaxAge: time.Hour, MaxProductSize: 1 << 20, CheckInterval: time.Minute,
-		},
-	}}
-	t.Cleanup(func() {
-		if v.stop != nil {
-			_ = v.stop()
-		}
-	})
-	return v
-}
-
-func (v *victim) open() *victim {
-	v.t.Helper()
-	s, err := spool.Open(v.options)
-	rig.Must(v.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { _ = s.Run(ctx) })
-	v.Spool, v.stop = s, func() error {
-		cancel()
-		running.Wait()
-		v.stop = nil
-		return s.Close()
-	}
-	return v
-}
-
-func (v *victim) close() {
-	v.t.Helper()
-	rig.Must(v.t, v.stop())
-}
-
-func (v *victim) offer(products ...feed.Product) error {
-	for _, p := range products {
-		v.sent.Offer(p.Name, p.Body)
-	}
-	receipt, err := v.Append(v.t.Context(), spool.Refuse, products)
-	if err == nil {
-		err = receipt.Sync(v.t.Context())
-	}
-	if err != nil {
-		return err
-	}
-	for i, result := range receipt.Results {
-		if !result.Outcome.Accepted() {
-			return errors.New(result.Outcome.String())
-		}
-		v.sent.Acknowledge(products[i].Name, result.Seq)
-	}
-	return nil
-}
-
-func (v *victim) samples(count int) (products []feed.Product) {
-	for range count {
-		v.count++
-		products = append(products, rig.Sample(v.count, 48))
-	}
-	return products
-}
-
-func (v *victim) add(count int) {
-	v.t.Helper()
-	rig.Must(v.t, v.offer(v.samples(count)...))
-}
-
-// read records all that follows a position, and returns the position reached.
-func (v *victim) read(got *rig.Record, after feed.Position) feed.Position {
-	v.t.Helper()
-	r := v.NewReader(after, nil)
-	defer r.Close()
-	for {
-		select {
-		case <-r.Ready():
-		default:
-			return r.Position()
-		}
-		batch, err := r.Read()
-		rig.Must(v.t, err)
-		if batch.Gap != nil {
-			got.Gap(*batch.Gap)
-		}
-		for _, p := range batch.Products {
-			got.Product(p.Name, p.Body)
-		}
-	}
-}
-
-func (v *victim) verdict(after feed.Position) rig.Verdict {
-	v.t.Helper()
-	var got rig.Record
-	v.read(&got, after)
-	return rig.Check(v.sent, &got, nil)
-}
-
-func (v *victim) files(pattern string) []string {
-	v.t.Helper()
-	paths, err := filepath.Glob(filepath.Join(v.options.Dir, "log", pattern))
-	if len(paths) == 0 {
-		v.t.Fatalf("no %s in the log: %v", pattern, err)
-	}
-	return paths
-}
-
-func (v *victim) newest(pattern string) string { return slices.Max(v.files(pattern)) }
-
-func (v *victim) size(path string) int {
-	info, err := os.Stat(path)
-	rig.Must(v.t, err)
-	return int(info.Size())
-}
 
 // recordSize returns how many bytes of a segment each sample takes.
 func recordSize(t *testing.T) int {
@@ -175,7 +45,7 @@ func eachOffset(t *testing.T, n, stride int, test func(t *testing.T, offset int)
 	}
 }
 
-func TestFaultTornTail(t *testing.T) {
+func TestFault07TornTail(t *testing.T) {
 	record := recordSize(t)
 	for _, zeros := range []int{0, 4096} {
 		for _, indexed := range []bool{false, true} {
@@ -211,7 +81,7 @@ func TestFaultTornTail(t *testing.T) {
 	}
 }
 
-func TestFaultBitFlip(t *testing.T) {
+func TestFault08BitFlip(t *testing.T) {
 	const header, records = 32, 3
 	flip := func(t *testing.T, pattern string, offset int, indexed bool, mayLose int) {
 		v := newVictim(t).open()
@@ -296,7 +166,7 @@ func (f *faultyFile) Sync() error {
 	return f.File.Sync()
 }
 
-func TestFaultFailedWriteIsNotAcknowledged(t *testing.T) {
+func TestFault11FailedWriteIsNotAcknowledged(t *testing.T) {
 	for name, faults := range map[string]func(*faultyDisk) []*atomic.Bool{
 		"short write":         func(d *faultyDisk) []*atomic.Bool { return []*atomic.Bool{&d.shortWrites} },
 		"write that stays":    func(d *faultyDisk) []*atomic.Bool { return []*atomic.Bool{&d.shortWrites, &d.failedTruncates} },
@@ -339,7 +209,7 @@ func TestFaultFailedWriteIsNotAcknowledged(t *testing.T) {
 	}
 }
 
-func TestFaultClockStep(t *testing.T) {
+func TestFault15ClockStep(t *testing.T) {
 	const day = 24 * time.Hour
 	var offset atomic.Int64
 	log := filepath.Join(t.TempDir(), "log")

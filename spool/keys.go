@@ -27,7 +27,11 @@ type keyChange struct {
 type keyIndex struct {
 	values   map[keyHash]uint64   // the last Add or Update
 	partials map[keyHash][]uint64 // the partial updates after it
+	// partialCount is the sum of their lengths.
+	partialCount int
 }
+
+func (x *keyIndex) size() int { return len(x.values) + x.partialCount }
 
 func newKeyIndex() keyIndex {
 	return keyIndex{values: map[keyHash]uint64{}, partials: map[keyHash][]uint64{}}
@@ -38,6 +42,7 @@ func (x *keyIndex) apply(c keyChange) {
 	case feed.PartialUpdate:
 		if _, ok := x.values[c.key]; ok {
 			x.partials[c.key] = append(x.partials[c.key], c.seq)
+			x.partialCount++
 		}
 		return
 	case feed.Remove:
@@ -46,6 +51,7 @@ func (x *keyIndex) apply(c keyChange) {
 		x.values[c.key] = c.seq
 	}
 	if len(x.partials) > 0 {
+		x.partialCount -= len(x.partials[c.key])
 		delete(x.partials, c.key)
 	}
 }
@@ -90,13 +96,13 @@ func lastChanges(changes []keyChange) []keyChange {
 // pruneKeys runs once the index has grown by a half, so its cost is constant
 // for each key. The caller holds both locks.
 func (s *Spool) pruneKeys() {
-	if len(s.keys.values) < s.pruneAt {
+	if s.keys.size() < s.pruneAt {
 		return
 	}
 	if n := s.keys.prune(s.holds); n > 0 {
 		s.log.Warn("too many keys: the current values of the oldest can no longer be looked up", "keys", n, "limit", MaxKeys)
 	}
-	s.pruneAt = max(len(s.keys.values)*3/2, 1<<16)
+	s.pruneAt = max(s.keys.size()*3/2, 1<<16)
 }
 
 // current returns the records that make up the current values of the keys,

@@ -241,6 +241,11 @@ func (s *Spool) adopt(c checkpoint) (trusted bool) {
 		s.next, s.last = c.Newest.Seq+1, c.Newest.Epoch
 	}
 	if c.InMemory && !c.Clean {
+		// Nobody knows how many came after the checkpoint. Readers that are still
+		// on the disk meet the break at a number that is left out for it.
+		if len(s.segments) > 0 {
+			s.next, s.lostAtEnd = s.next+1, feed.GapBreak
+		}
 		s.brokenBefore, s.last = s.next, s.epoch
 	}
 	return trusted

@@ -196,6 +196,9 @@ func (r *Reader) advance(seq uint64) {
 // skip returns the gap from the reader's place to just before next, and moves there.
 func (r *Reader) skip(reason feed.GapReason, next uint64) *feed.Gap {
 	gap := &feed.Gap{Reason: reason, First: r.seq, Last: next - 1}
+	if reason == feed.GapBreak {
+		gap = &feed.Gap{Reason: reason}
+	}
 	r.advance(next)
 	r.retag()
 	return gap

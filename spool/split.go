@@ -85,7 +85,8 @@ func (s *Spool) copyTail(g *segment, skip, size int64) (pieces []*segment, err e
 	var piece *segment
 	walkErr := g.walk(g.markOf(g.base), g.Size, func(w *walker, r record) bool {
 		w.decode(r, &p, s.id)
-		need, arrived := g.need(r.size(), p.Size).bytes, r.head.Stamp().Arrived
+		length, arrived := r.size(), r.head.Stamp().Arrived // the head does not outlast the reading of the body
+		need := g.need(length, p.Size).bytes
 		if skip > 0 {
 			skip -= need
 			return true
@@ -101,12 +102,12 @@ func (s *Spool) copyTail(g *segment, skip, size int64) (pieces []*segment, err e
 			}
 			pieces = append(pieces, piece)
 		}
-		if frame := w.bytes(r.offset, r.size()); len(frame) < r.size() {
+		if frame := w.bytes(r.offset, length); len(frame) < length {
 			err = io.ErrUnexpectedEOF
 		} else {
 			_, err = piece.medium.WriteAt(frame, piece.Size)
 		}
-		piece.noteRead(&p, arrived, piece.Size, r.size())
+		piece.noteRead(&p, arrived, piece.Size, length)
 		return err == nil
 	})
 	for _, piece := range pieces {
