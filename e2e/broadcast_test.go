@@ -125,16 +125,10 @@ func TestBroadcastRecordingReachesASlave(t *testing.T) {
 	}
 }
 
-func broadcastNetwork(t *testing.T) *rig.Network {
-	need.Root(t)
-	need.Program(t, "ip")
-	return rig.NewNetwork(t)
-}
-
 func TestBroadcastByMulticast(t *testing.T) {
 	t.Parallel()
 	capture := need.Data(t, "broadcast", "2004.datagrams")
-	network := broadcastNetwork(t)
+	network := newNetwork(t)
 	receiver, home, away := network.AddHost(), network.AddHost(), network.AddHost()
 	master := home.Adopt(rig.NewMaster(t)).Unset("multicastip", "multicastport").Set("feedmode=1", "ifname="+rig.Interface).Start()
 	slave := away.Adopt(rig.NewSlave(t))
@@ -161,7 +155,7 @@ func TestBroadcastByMulticast(t *testing.T) {
 
 func TestBroadcastJoinIsRetriedAndTheHostIsChecked(t *testing.T) {
 	t.Parallel()
-	host := broadcastNetwork(t).AddHost()
+	host := newNetwork(t).AddHost()
 	host.Do(func() error {
 		return os.WriteFile("/proc/sys/net/ipv4/conf/"+rig.Interface+"/rp_filter", []byte("1"), 0)
 	})

@@ -175,7 +175,7 @@ func BenchmarkFiles(b *testing.B) {
 					products[n] = bulletin(n, size)
 				}
 				must(b, os.Mkdir(filepath.Join(dir, "kbox"), 0o755))
-				defer reportCPU(b)()
+				defer need.CPUTime(b)()
 				for _, p := range products {
 					must(b, loop.write(filepath.Join(dir, p.Path()), p.Body))
 				}
@@ -187,7 +187,7 @@ func BenchmarkFiles(b *testing.B) {
 				s.add(bulletin(n, size))
 			}
 			s.settings = nil
-			defer reportCPU(b)()
+			defer need.CPUTime(b)()
 			s.reload("")
 			s.waitWritten()
 		})

@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -158,21 +157,6 @@ func TestKeepExpiresOnlyWhatTheActionWrote(t *testing.T) {
 	})
 }
 
-// reportCPU starts the timer, and returns what stops it and reports the processor time used.
-func reportCPU(b *testing.B) func() {
-	used := func() int64 {
-		var usage syscall.Rusage
-		must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return usage.Utime.Nano() + usage.Stime.Nano()
-	}
-	start := used()
-	b.ResetTimer()
-	return func() {
-		b.StopTimer()
-		b.ReportMetric(float64(used()-start)/float64(b.N), "cpu-ns/op")
-	}
-}
-
 // BenchmarkActions feeds 1,000 actions, of which one is stalled. An operation
 // is a product, and one product in ten is for some action. Paced, they arrive
 // at 5,000 a second, so 200,000 cpu-ns/op is a whole core.
@@ -187,7 +171,7 @@ func BenchmarkActions(b *testing.B) {
 			const burst = 5
 			tick := time.NewTicker(time.Millisecond)
 			defer tick.Stop()
-			defer reportCPU(b)()
+			defer need.CPUTime(b)()
 			var wanted uint64
 			for first := 0; first < b.N; first += burst {
 				var batch []feed.Product

@@ -41,11 +41,39 @@ type inboxFile struct {
 	hash xxh3.Uint128 // of every byte that was read
 }
 
+// An arena holds the bodies of one batch. The next batch of a backlog uses the
+// same memory, which saves clearing and collecting it.
+type arena struct {
+	memory     []byte
+	size, used int
+}
+
+func (a *arena) alloc(n int) []byte {
+	if a.used += n; a.used > a.size {
+		return make([]byte, n)
+	}
+	if len(a.memory) < a.size {
+		a.memory = make([]byte, a.size)
+	}
+	return a.memory[a.used-n : a.used : a.used]
+}
+
+// reuse ends the life of the bodies, and makes room for as much again.
+func (a *arena) reuse() {
+	if wanted := min(a.used, inboxBatchBytes); wanted > a.size {
+		a.size = wanted + wanted/4
+	}
+	a.used = 0
+}
+
 // appendFiles reads files as they fall due, and appends them to the spool.
 func (f *folder) appendFiles(ctx context.Context, appended chan<- *inboxBatch) error {
+	var bodies arena
 	for ctx.Err() == nil {
-		files, products := f.readBatch(ctx)
+		bodies.reuse()
+		files, products := f.readBatch(ctx, &bodies)
 		if len(files) == 0 {
+			bodies = arena{}
 			f.waiting.wait(ctx)
 			continue
 		}
@@ -69,25 +97,24 @@ func (f *folder) keep(ctx context.Context, files []inboxFile, cause error) {
 	}
 }
 
-func (f *folder) readBatch(ctx context.Context) (files []inboxFile, products []feed.Product) {
+func (f *folder) readBatch(ctx context.Context, bodies *arena) (files []inboxFile, products []feed.Product) {
 	v := visit{folder: f}
 	defer v.leave()
-	for size := 0; len(files) < inboxBatchFiles && size < inboxBatchBytes && ctx.Err() == nil; {
+	for len(files) < inboxBatchFiles && bodies.used < inboxBatchBytes && ctx.Err() == nil {
 		w := f.waiting.next(time.Now())
 		if w == nil {
 			break
 		}
-		if body, ok := v.take(w); ok {
+		if body, ok := v.take(w, bodies); ok {
 			files = append(files, inboxFile{w, xxh3.Hash128(body)})
 			products = append(products, feed.New(body, originalName(w.path)))
-			size += len(body)
 		}
 	}
 	return files, products
 }
 
 // take reads a file that is ready. Any other it hands back to the waitlist or sets aside.
-func (v *visit) take(w *waiter) (body []byte, ok bool) {
+func (v *visit) take(w *waiter, bodies *arena) (body []byte, ok bool) {
 	var info fs.FileInfo
 	err := v.enter(w.path)
 	if err == nil {
@@ -102,7 +129,7 @@ func (v *visit) take(w *waiter) (body []byte, ok bool) {
 			v.waiting.postpone(w, due)
 			return nil, false
 		}
-		body, err = v.read(w.path, info)
+		body, err = v.read(w.path, info, bodies)
 	}
 	var refused refusal
 	switch {
@@ -138,7 +165,7 @@ func (w *waiter) settledAt(info fs.FileInfo, settle time.Duration) time.Time {
 	return w.steady.Add(settle) // the file is dated in the future
 }
 
-func (v *visit) read(name string, info fs.FileInfo) ([]byte, error) {
+func (v *visit) read(name string, info fs.FileInfo, bodies *arena) ([]byte, error) {
 	switch {
 	case info.Mode()&fs.ModeSymlink != 0:
 		return nil, refusal("it is a symbolic link; put the file itself in the inbox")
@@ -153,7 +180,7 @@ func (v *visit) read(name string, info fs.FileInfo) ([]byte, error) {
 	if limit := v.spool.MaxProductSize(); info.Size() > int64(limit) {
 		return nil, refusal(fmt.Sprintf("it has %d bytes, and max_product_size is %d", info.Size(), limit))
 	}
-	body := make([]byte, info.Size()+1)
+	body := bodies.alloc(int(info.Size()) + 1)
 	n, err := io.ReadAtLeast(file, body, max(1, len(body)-1))
 	switch {
 	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF):

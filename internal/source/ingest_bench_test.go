@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -72,9 +73,9 @@ func BenchmarkBroadcast(b *testing.B) {
 	b.ReportMetric(100*float64(sp.Report().Stored)/float64(b.N), "%stored")
 }
 
-// benchFiles returns a new sub-folder of 1 kB files.
-func benchFiles(b *testing.B) string {
-	dir, generator := filepath.Join(b.TempDir(), "batch"), synthetic.New(1, 1000)
+// benchFiles returns a new sub-folder of files.
+func benchFiles(b *testing.B, size int) string {
+	dir, generator := filepath.Join(b.TempDir(), "batch"), synthetic.New(1, size)
 	benchCheck(b, os.Mkdir(dir, 0o755))
 	for range b.N {
 		p := generator.Next()
@@ -83,27 +84,30 @@ func benchFiles(b *testing.B) string {
 	return dir
 }
 
-// BenchmarkInbox empties a folder of 1 kB files. Run it with -benchtime 30000x.
+// BenchmarkInbox empties a folder, beside a loop that reads and removes the
+// same files. Give it a count, as in -benchtime 2000x.
 func BenchmarkInbox(b *testing.B) {
-	b.Run("bare", func(b *testing.B) {
-		dir := benchFiles(b)
-		b.ResetTimer()
-		entries, err := os.ReadDir(dir)
-		benchCheck(b, err)
-		for _, entry := range entries {
-			path := filepath.Join(dir, entry.Name())
-			_, err := os.ReadFile(path)
-			benchCheck(b, errors.Join(err, os.Remove(path)))
-		}
-	})
-	b.Run("stored", func(b *testing.B) {
-		inbox, err := NewInbox(hclog.NewNullLogger(), conf.Inbox{Dir: filepath.Dir(benchFiles(b)), Rescan: time.Minute}, benchSpool(b))
-		benchCheck(b, err)
-		b.ResetTimer()
-		benchRun(b, inbox.Run)
-		for inbox.Report().Taken < uint64(b.N) {
-			time.Sleep(time.Millisecond)
-		}
-		b.StopTimer()
-	})
+	for _, size := range []int{1000, 150_000} {
+		b.Run(fmt.Sprint(size, "/bare"), func(b *testing.B) {
+			dir := benchFiles(b, size)
+			defer need.CPUTime(b)()
+			entries, err := os.ReadDir(dir)
+			benchCheck(b, err)
+			for _, entry := range entries {
+				path := filepath.Join(dir, entry.Name())
+				_, err := os.ReadFile(path)
+				benchCheck(b, errors.Join(err, os.Remove(path)))
+			}
+		})
+		b.Run(fmt.Sprint(size, "/stored"), func(b *testing.B) {
+			settings := conf.Inbox{Dir: filepath.Dir(benchFiles(b, size)), Rescan: time.Minute}
+			inbox, err := NewInbox(hclog.NewNullLogger(), settings, benchSpool(b))
+			benchCheck(b, err)
+			defer need.CPUTime(b)()
+			benchRun(b, inbox.Run)
+			for inbox.Report().Taken < uint64(b.N) {
+				time.Sleep(time.Millisecond)
+			}
+		})
+	}
 }
