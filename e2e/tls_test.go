@@ -150,6 +150,21 @@ func TestForwardToByCertificateName(t *testing.T) {
 	checkHolds(t, hub, insertBulletin(t, dish, "N0QBOX", 1))
 }
 
+func TestReloadRenewsAndShutsOutCertificates(t *testing.T) {
+	t.Parallel()
+	certs := issueCertificates(t, "master", "radar-1")
+	master := rig.NewMaster(t, certs.of("master")...).WriteConfig("nbspd.conf", "").Start()
+	slave := rig.Slave(t, "nbss://"+master.Address(), certs.of("radar-1", rig.Eager...)...)
+	waitFault(slave, "127.0.0.1")
+
+	rig.Output(t, rig.Command(t, "nbspctl", "cert", "issue", "--dir", string(certs), "--renew", "master,127.0.0.1"))
+	master.Ctl("reload")
+	checkHolds(t, slave, insertBulletin(t, master, "TORBOX", 1))
+
+	master.WriteConfig("nbspd.conf", "server_deny = name:radar-1\n").Ctl("reload")
+	waitFault(slave, "not admitted")
+}
+
 func TestByDefaultNobodyInsertsOrControls(t *testing.T) {
 	t.Parallel()
 	certs := issueCertificates(t, "master,127.0.0.1", "radar-1")

@@ -157,6 +157,6 @@ func TestExpressOnAThinLink(t *testing.T) {
 	median, worst := delays[warnings/2], delays[warnings-1]
 	t.Logf("%d warnings took %v in the median and %v at worst, with %d MB still queued", warnings, median, worst, queued/1e6)
 	if queued < size || rig.Scale(false, worst > time.Second) {
-		t.Error("the warnings did not overtake in time")
+		t.Errorf("the warnings did not overtake in time: %v", got.since(0))
 	}
 }

@@ -51,11 +51,6 @@ type caller struct {
 // NewCallers returns an empty list of callers.
 func NewCallers(log hclog.Logger) *Callers { return &Callers{log: log} }
 
-// Serve is Answer for a master whose spool is not known.
-func (c *Callers) Serve(ctx context.Context, policy Policy, key string, session Session) error {
-	return c.Answer(ctx, policy, Call{Key: key}, session)
-}
-
 // Answer runs the session of a master that has dialled, and then holds its
 // state for as long as policy says. A connection that the master has given up
 // on, and that still looks alive from here, is ended first.
@@ -82,7 +77,7 @@ func (c *Callers) Answer(ctx context.Context, policy Policy, call Call, session 
 // index returns where in c.callers the master that made a call is, or -1.
 func (c *Callers) index(call Call) int {
 	i := slices.IndexFunc(c.callers, func(other *caller) bool { return other.Key == call.Key })
-	if i < 0 && call.Spool != 0 {
+	if i < 0 {
 		i = slices.IndexFunc(c.callers, func(other *caller) bool { return other.Spool == call.Spool })
 	}
 	return i
@@ -176,7 +171,7 @@ func (c *caller) stopExpiry() {
 	}
 }
 
-// Close drops the sessions that are held. Call it once every Serve has returned.
+// Close drops the sessions that are held. Call it once every Answer has returned.
 func (c *Callers) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

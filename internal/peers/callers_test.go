@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"example.com/nbspd/feed"
 	"example.com/nbspd/internal/report"
 )
 
@@ -87,7 +88,7 @@ func TestCallersAreBounded(t *testing.T) {
 	callers := NewCallers(hclog.NewNullLogger())
 	defer callers.Close()
 	for i := range maxCallers + 1 {
-		err := callers.Answer(t.Context(), defaults, Call{Key: strconv.Itoa(i)}, deliverOne)
+		err := callers.Answer(t.Context(), defaults, Call{strconv.Itoa(i), feed.SpoolID(i)}, deliverOne)
 		if refused := err != nil; refused != (i == maxCallers) {
 			t.Fatalf("caller %d: %v", i, err)
 		}

@@ -17,9 +17,12 @@ type Credentials struct {
 	Server *tls.Config
 	// Client has no ServerName; tls.Dialer takes that from the address.
 	Client *tls.Config
-	// Expires is when the node's certificate does; zero if it has none.
-	Expires time.Time
+	// Warnings tell of a certificate that has expired, or soon will.
+	Warnings []string
 }
+
+// expiryNotice is how long before its end a certificate is warned of.
+const expiryNotice = 30 * 24 * time.Hour
 
 // LoadCredentials reads the files that the settings name.
 func LoadCredentials(settings conf.TLS) (Credentials, error) {
@@ -42,7 +45,10 @@ func LoadCredentials(settings conf.TLS) (Credentials, error) {
 		return Credentials{}, fmt.Errorf("tls_cert %s and tls_key %s: %w; name a matching pair of PEM files, as 'nbspctl cert issue' writes",
 			settings.Cert, settings.Key, err)
 	}
-	c.Expires = pair.Leaf.NotAfter
+	if end := pair.Leaf.NotAfter; time.Until(end) < expiryNotice {
+		c.Warnings = []string{fmt.Sprintf("tls_cert %s is valid only until %s; replace it with 'nbspctl cert issue --renew', and reload",
+			settings.Cert, end.Format(time.DateOnly))}
+	}
 	c.Client.Certificates = []tls.Certificate{pair}
 	c.Server = &tls.Config{
 		MinVersion:   tls.VersionTLS13,

@@ -124,6 +124,19 @@ func checkFault(t *testing.T, err error, want string) {
 	}
 }
 
+func TestWarningOfExpiry(t *testing.T) {
+	const day = 24 * time.Hour
+	authority, err := CreateAuthority(t.TempDir(), 365*day)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, life := range map[string]time.Duration{"expired": -time.Hour, "due": 29 * day, "fresh": 31 * day} {
+		if got := credentials(t, issue(t, authority, life, name)).Warnings; (got == nil) != (name == "fresh") {
+			t.Errorf("%s: warnings are %q", name, got)
+		}
+	}
+}
+
 func TestBadCredentials(t *testing.T) {
 	authority := newAuthority(t)
 	a, b := issue(t, authority, time.Hour, "a"), issue(t, authority, time.Hour, "b")
