@@ -56,7 +56,9 @@ func (s scratchSystem) run(script string) string {
 // unitCommand prepares one of a unit's commands as systemd would run it, its sandbox aside.
 func (s scratchSystem) unitCommand(unit, key string) *exec.Cmd {
 	text := s.run("cat /usr/lib/systemd/system/" + unit + ".service")
-	value := func(key string) string { return regexp.MustCompile(`(?m)^` + key + `=(.*)`).FindStringSubmatch(text)[1] }
+	value := func(key string) string {
+		return regexp.MustCompile(`(?m)^` + key + `=(.*)`).FindStringSubmatch(text)[1]
+	}
 	return s.command("cd " + value("WorkingDirectory") + "; exec setpriv --init-groups --reuid " + value("User") + " --regid " + value("Group") + " " + value(key))
 }
 
