@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -188,13 +187,11 @@ func (s *Spool) flush() error {
 		// from being taken for those of the records that follow.
 		s.mu.Lock()
 		s.retire()
-		s.epoch = newEpoch()
+		s.beginEpoch()
 		s.mu.Unlock()
 	}
 	return err
 }
-
-func newEpoch() uint32 { return max(rand.Uint32(), 1) }
 
 // commit shows the encoded records to readers, unless they failed to be written.
 func (s *Spool) commit(results []feed.Result, arrived int64, now time.Time, failure error) {

@@ -21,6 +21,7 @@ type checkpoint struct {
 	InMemory, Clean bool
 	// Evicted says that the log was already without the newest product.
 	Evicted   bool
+	Epochs    []epochStart
 	Upstreams map[string]feed.Position
 }
 
@@ -40,6 +41,7 @@ func (s *Spool) save(ctx context.Context, closing bool) error {
 		InMemory:  s.place() == inMemory || len(s.segments) > 0 && s.segments[len(s.segments)-1].inMemory,
 		Clean:     closing,
 		Evicted:   !s.holds(s.next-1) && s.next > 1,
+		Epochs:    s.epochs,
 		Upstreams: maps.Clone(s.upstreams.now),
 	}
 	receipt := Receipt{spool: s, through: s.next - 1, failures: s.failures}

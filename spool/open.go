@@ -24,7 +24,7 @@ import (
 func Open(o Options) (*Spool, error) {
 	s := &Spool{
 		dir: o.Dir, origin: o.Origin, fs: o.FS, now: o.Now, log: o.Log,
-		settings: o.Settings, files: o.Files, epoch: newEpoch(), next: 1,
+		settings: o.Settings, files: o.Files, next: 1,
 		keys: newKeyIndex(), appended: newSignal(),
 		encoder: encoder{ids: map[feed.ID]uint64{}, exists: map[keyHash]bool{}},
 		syncer:  syncer{synced: newSignal(), syncNow: make(chan struct{}, 1), saveNow: make(chan struct{}, 1)},
@@ -234,18 +234,21 @@ func (s *Spool) adopt(c checkpoint) (trusted bool) {
 		} else if len(s.segments) == 0 {
 			s.log.Warn("the spool's log is gone; starting a new spool")
 			s.id = feed.SpoolID(max(rand.Uint64(), 1))
+			s.beginEpoch()
 			return false
 		} else {
 			s.log.Warn("products are missing from the end of the spool", "first", s.next, "last", c.Newest.Seq)
 		}
 		s.next, s.last = c.Newest.Seq+1, c.Newest.Epoch
 	}
-	if c.InMemory && !c.Clean {
-		// Nobody knows how many came after the checkpoint. Readers that are still
-		// on the disk meet the break at a number that is left out for it.
-		if len(s.segments) > 0 {
-			s.next, s.lostAtEnd = s.next+1, feed.GapBreak
-		}
+	// Nobody knows how many products in memory came after the checkpoint. Readers
+	// that are still on the disk meet the break at a number that is left out for it.
+	crashed := c.InMemory && !c.Clean
+	if crashed && len(s.segments) > 0 {
+		s.next, s.lostAtEnd = s.next+1, feed.GapBreak
+	}
+	s.epochs = c.Epochs
+	if s.beginEpoch(); crashed {
 		s.brokenBefore, s.last = s.next, s.epoch
 	}
 	return trusted

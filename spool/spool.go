@@ -5,7 +5,6 @@
 package spool
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -62,10 +61,11 @@ type Spool struct {
 	settings conf.Spool
 	files    bool
 	epoch    uint32
-	segments []*segment // oldest first
-	active   *segment   // the last segment, while it takes records
-	next     uint64     // the next sequence number
-	last     uint32     // the epoch of the newest position
+	epochs   []epochStart // oldest first; the last is epoch
+	segments []*segment   // oldest first
+	active   *segment     // the last segment, while it takes records
+	next     uint64       // the next sequence number
+	last     uint32       // the epoch of the newest position
 	// brokenBefore is the first sequence number after a loss of unknown extent.
 	brokenBefore uint64
 	upstreams    upstreams
@@ -266,27 +266,4 @@ func (s *Spool) before(seq uint64) feed.Position {
 		epoch = g.epoch
 	}
 	return feed.Position{Spool: s.id, Epoch: epoch, Seq: seq - 1}
-}
-
-// resolve returns the next product for a reader at p, and whether the log has
-// a break there: it is not the one that p was read from, or no longer all of it.
-func (s *Spool) resolve(p feed.Position) (seq uint64, broken bool) {
-	if p.Spool != s.id {
-		return s.first(), !p.IsZero()
-	}
-	// An epoch's sequence numbers end where those of the next epoch begin.
-	end, later := s.next, uint64(0)
-	for _, g := range slices.Backward(s.segments) {
-		if g.epoch == p.Epoch {
-			end = cmp.Or(later, end)
-			return min(p.Seq+1, end), p.Seq >= end
-		}
-		later = g.base
-	}
-	if p.Epoch == s.last && p.Seq < s.next || p.Seq < s.first() {
-		return p.Seq + 1, p.Seq < s.brokenBefore && p.Epoch != s.epoch
-	}
-	// An epoch that is unknown, though its numbers are in use, was lost with
-	// its segments, or is later than the copy that the spool was restored from.
-	return s.first(), true
 }

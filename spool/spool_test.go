@@ -34,7 +34,9 @@ func TestRandomHistoriesKeepThePromise(t *testing.T) {
 					v.close()
 					v.open()
 				case 1:
-					v.reconfigure(func(s *conf.Spool) { s.Type = []conf.SpoolType{conf.SpoolDisk, conf.SpoolMemoryDiskState}[random.IntN(2)] })
+					v.reconfigure(func(s *conf.Spool) {
+						s.Type = []conf.SpoolType{conf.SpoolDisk, conf.SpoolMemoryDiskState}[random.IntN(2)]
+					})
 				case 2:
 					limit := int64(200_000) << random.IntN(8)
 					v.reconfigure(func(s *conf.Spool) { s.MaxSize, s.MemorySize = limit, limit })
@@ -97,6 +99,22 @@ func TestCrashWhileTheDiskDrainsIsABreak(t *testing.T) {
 	v.crash().add(2)
 	if got := v.verdict(start); !got.Kept() || got.Delivered != 5 || got.Announced != 3 {
 		t.Error(got)
+	}
+}
+
+func TestPositionFromAnEpochThatLeftNoSegment(t *testing.T) {
+	v := newVictim(t).open()
+	start := v.Newest()
+	v.add(3)
+	v.reconfigure(func(s *conf.Spool) { s.Type = conf.SpoolMemoryDiskState })
+	var got rig.Record
+	for position := start; v.count < 12; {
+		v.close()
+		v.open().add(3)
+		position = v.read(&got, position)
+	}
+	if verdict := rig.Check(v.sent, &got, nil); !verdict.Complete() {
+		t.Error(verdict)
 	}
 }
 

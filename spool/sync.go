@@ -121,7 +121,8 @@ func (s *Spool) abandon(cause error) []*segment {
 	s.seen.Forget(s.durable + 1)
 	s.retire()
 	retired := s.retired
-	s.retired, s.epoch = nil, newEpoch()
+	s.retired = nil
+	s.beginEpoch()
 	s.upstreams.rewind()
 	s.durable, s.syncError, s.stats.Error = s.next-1, cause, cause.Error()
 	s.failures++
