@@ -59,6 +59,8 @@ type Subscribe struct {
 	Suspect bool `json:"suspect,omitempty"`
 	// Lane asks a server that dialled with an Offer to do so once more, for express products.
 	Lane bool `json:"lane,omitempty"`
+	// Urgent asks for a heartbeat close behind each run of products.
+	Urgent bool `json:"urgent,omitempty"`
 	// Silence is how long the client waits for a frame before it gives up.
 	Silence time.Duration `json:"silence_ns,omitempty"`
 }

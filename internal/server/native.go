@@ -28,6 +28,11 @@ const (
 	minAckEvery  = 10 * time.Millisecond
 )
 
+// chaseDelay is how far a heartbeat follows an urgent product. If a full router
+// has dropped the product, TCP learns of it from the heartbeat in one round
+// trip, where its own timer takes more than two.
+const chaseDelay = 25 * time.Millisecond
+
 // A native is the session of one subscriber. One goroutine sends, and owns
 // all but the atomics; another hears the client.
 type native struct {
@@ -53,6 +58,7 @@ type native struct {
 	lastSent time.Time
 	untold   bool // products have been passed over since the last heartbeat
 	gossipAt time.Time
+	chase    <-chan time.Time
 }
 
 func (n *native) apply(t terms) {
@@ -144,6 +150,8 @@ func (n *native) send(ctx context.Context) error {
 		case <-ready:
 		case <-ticker.C:
 			ticked = true
+		case <-n.chase:
+			ticked, n.untold = true, true
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -237,6 +245,9 @@ func (n *native) step() error {
 		if n.untold = true; n.queue != nil {
 			n.server.filtered.Add(filtered)
 		}
+	}
+	if n.request.Urgent && !step.Empty() {
+		n.chase = time.After(chaseDelay)
 	}
 	for !step.Empty() {
 		n.writing()

@@ -28,7 +28,7 @@ func (u *Upstream) runExpress(ctx context.Context, connect Connector, live <-cha
 		return fmt.Errorf("express lane: %w", err)
 	}
 	request := u.request(u.expressed)
-	request.Match = append(request.Match, u.Slave.Express)
+	request.Match, request.Urgent = append(request.Match, u.Slave.Express), true
 	stream, err := client.Open(ctx, conn, request, u.Spool.MaxProductSize())
 	if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Code == wire.CodeBusy {
 		u.Log.Warn("the master has no room for the express lane; products arrive in order", "master", u.Source)
