@@ -113,7 +113,7 @@ func spoolDigest(t *testing.T, n *rig.Node, count int) (lines []string) {
 
 func TestNATSClusterLosesNothingWithAMasterAndItsLeaderKilled(t *testing.T) {
 	t.Parallel()
-	const count, size, seed = 1200, 2000, 8
+	const count, size = 600, 2000
 	cluster := newNATSCluster(t)
 	cluster.start()
 	doomed, toDoomed := forwardingMaster(t, "nats = "+cluster.url())
@@ -127,27 +127,44 @@ func TestNATSClusterLosesNothingWithAMasterAndItsLeaderKilled(t *testing.T) {
 	}
 	js := openJetStream(t, cluster.url())
 
-	for _, to := range []string{toDoomed, toSurvivor} {
-		rig.Start(t, rig.Command(t, "nbspctl", "broadcast", "--to", to, "--synthetic", "--rate", "300/s",
+	broadcast := func(to string, seed int) *rig.Process {
+		return rig.Start(t, rig.Command(t, "nbspctl", "broadcast", "--to", to, "--synthetic", "--rate", "300/s",
 			"--seed", strconv.Itoa(seed), "--size", strconv.Itoa(size), "--count", strconv.Itoa(count)))
 	}
-	large := feed.New(synthetic.New(seed+1, 5_500_000).Next().Body, "")
-	want := spoolSums(append(syntheticProducts(seed, size, count), large)...)
-	alone[0].WaitSeq(count / 4)
-	insertBody(t, doomed, large.Body)
-	insertBody(t, survivor, large.Body)
+	large := feed.New(synthetic.New(3, 5_500_000).Next().Body, "")
+	var want []string
+	for _, p := range slices.Concat(syntheticProducts(1, size, count), syntheticProducts(2, size, count), []feed.Product{large}) {
+		want = append(want, rig.Sum(p.Body))
+	}
+	slices.Sort(want)
+
+	broadcast(toDoomed, 1)
+	first := broadcast(toSurvivor, 1)
+	rig.Eventually(t, "products to flow", func() bool { return awaitStream(t, js, "NBSP").CachedInfo().State.Msgs > count/4 })
+	for _, master := range []*rig.Node{doomed, survivor} {
+		_, err := client.Local(master.StateDir).Store(t.Context(), large)
+		rig.Must(t, err)
+	}
 	before := awaitStream(t, js, "NBSP").CachedInfo()
 	doomed.Kill()
 	cluster[slices.IndexFunc(cluster, func(s *service) bool { return s.address == before.Cluster.Leader })].Kill()
 	t.Logf("killed a master and the leader after %d of %d products", before.State.Msgs, len(want))
+	// However late the kill has come, the broadcast goes on through the election.
+	first.Wait()
+	broadcast(toSurvivor, 2)
 
 	for _, slave := range alone {
-		expectSpoolFiles(t, slave, want)
+		if got := slices.Sorted(maps.Values(slave.WaitFiles(len(want)))); !slices.Equal(got, want) {
+			t.Errorf("a slave's %d files are not the %d products", len(got), len(want))
+		}
 	}
 	rig.Eventually(t, "the group to have every product", func() bool {
-		both := rig.Files(t, group[0].Path("spool"))
-		maps.Copy(both, rig.Files(t, group[1].Path("spool")))
-		return maps.Equal(both, want)
+		var got []string
+		for _, member := range group {
+			got = slices.AppendSeq(got, maps.Values(rig.Files(t, member.Path("spool"))))
+		}
+		slices.Sort(got)
+		return slices.Equal(slices.Compact(got), want)
 	})
 	for i, slave := range slices.Concat(alone, group) {
 		s := slave.Status()
@@ -274,6 +291,24 @@ func TestNATSCarriesAnyProductToAnyClient(t *testing.T) {
 	if a, b := small.Status().Spool.Refused, bereft.Status().Masters[0].Lost; a != 1 || b != 4 {
 		t.Errorf("the slaves counted %d refused and %d lost products, want 1 and 4", a, b)
 	}
+}
+
+func TestNATSSetsAsideWhatTheStreamCannotHold(t *testing.T) {
+	t.Parallel()
+	server := newNATSServer(t)
+	server.start()
+	master, _ := forwardingMaster(t, "nats = nats://"+server.address+"\nmax_size = 10MB\nkeep = 10m")
+	setValue(t, master.Start(), "large", make([]byte, 11_000_000))
+	setValue(t, master, "small", []byte("fits"))
+	awaitForwarded(master, 1)
+	info := awaitStream(t, openJetStream(t, server.address), "NBSP").CachedInfo()
+	if aside := master.Status().Sinks[0].SetAside; aside != 1 || info.State.Msgs != 1 || info.Config.MaxAge != 10*time.Minute {
+		t.Errorf("%d products were set aside, and the stream is %+v", aside, info)
+	}
+
+	// A server that goes shows in status, though no product is waiting.
+	server.Kill()
+	awaitOnwardFault(master, "connection refused")
 }
 
 func TestNATSWithTLSAndLogin(t *testing.T) {

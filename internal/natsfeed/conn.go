@@ -22,8 +22,11 @@ import (
 
 const (
 	dialTimeout = 5 * time.Second
-	// Patience is how long a server may take over one message.
-	Patience = 15 * time.Second
+	// TransferPatience is how long a few large messages may take to cross the link.
+	TransferPatience = 15 * time.Second
+	// answerPatience is how long a stream may take to answer. It is short, since
+	// a leader that has died never does, and nor do the rest during the election.
+	answerPatience = 5 * time.Second
 	// pingInterval finds a dead server on an idle connection, after three.
 	pingInterval = 20 * time.Second
 )
@@ -58,14 +61,17 @@ func Dial(ctx context.Context, cluster conf.NATS) (*Conn, error) {
 		nats.SetCustomDialer(dialer{c.life}),
 		nats.Timeout(dialTimeout),
 		nats.PingInterval(pingInterval),
-		nats.FlusherTimeout(Patience),
+		nats.FlusherTimeout(TransferPatience),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { c.end(err) }),
 		nats.ClosedHandler(func(closed *nats.Conn) {
 			c.end(fmt.Errorf("the connection to NATS has ended: %w", cmp.Or(closed.LastError(), nats.ErrConnectionClosed)))
 		}),
 	)...)
+	if errors.Is(err, nats.ErrNoServers) {
+		err = errors.New("connection refused; check that its servers are running")
+	}
 	if err == nil {
-		c.JetStream, err = jetstream.New(c.nats, jetstream.WithDefaultTimeout(Patience))
+		c.JetStream, err = jetstream.New(c.nats, jetstream.WithDefaultTimeout(answerPatience))
 	}
 	if err != nil {
 		c.Close()
@@ -88,7 +94,7 @@ func (c *Conn) Close() {
 
 // Flush waits until the server has read all that was sent.
 func (c *Conn) Flush() error {
-	if err := c.nats.FlushTimeout(Patience); err != nil {
+	if err := c.nats.FlushTimeout(TransferPatience); err != nil {
 		return c.Blame(fmt.Errorf("the NATS server does not answer: %w", err))
 	}
 	return nil

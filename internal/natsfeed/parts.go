@@ -1,6 +1,7 @@
 package natsfeed
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -32,6 +33,8 @@ func (c *Conn) Complete(e *Envelope) error {
 		space := body[from : from+min(e.partSize, len(body)-from)]
 		from += len(space)
 		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, TransferPatience)
+			defer cancel()
 			subject := partSubject(e.parts, i)
 			part, err := stream.GetLastMsgForSubject(ctx, subject)
 			if errors.Is(err, jetstream.ErrMsgNotFound) {

@@ -15,9 +15,6 @@ import (
 )
 
 const (
-	// ackPatience is how long a stream may take over a message that a server
-	// has read. A leader that has died never answers.
-	ackPatience = 5 * time.Second
 	// messagesAtOnce stays below the library's limit on unanswered messages.
 	messagesAtOnce = 2048
 
@@ -116,7 +113,7 @@ func (p *Publisher) storeParts(parts []*nats.Msg) error {
 // send returns how many of the messages, from the first, are stored.
 func (p *Publisher) send(messages []*nats.Msg) (int, error) {
 	unstored := slices.Clone(messages)
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(answerPatience)
 	for {
 		err := p.sendOnce(unstored)
 		first := slices.IndexFunc(unstored, func(m *nats.Msg) bool { return m != nil })
@@ -160,7 +157,7 @@ func (p *Publisher) sendOnce(messages []*nats.Msg) (err error) {
 			if answer, ok := errors.AsType[*jetstream.APIError](err); !ok || answer.ErrorCode != codeInProcess {
 				return err
 			}
-		case <-time.After(ackPatience):
+		case <-time.After(answerPatience):
 			return errNoAnswer
 		case <-p.life.Done():
 			return p.life.Err()

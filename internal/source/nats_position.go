@@ -122,6 +122,8 @@ func stillHolds(ctx context.Context, stream jetstream.Stream, id feed.SpoolID, s
 	if saved.Epoch == 0 {
 		return true, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, natsfeed.TransferPatience)
+	defer cancel()
 	message, err := stream.GetMsg(ctx, saved.Seq)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return true, nil
