@@ -16,7 +16,7 @@ import (
 )
 
 // An Nbsp is the real Nbsp daemon, to test and measure against. All its files
-// are in a folder of its own, and it joins no multicast group.
+// are in a folder of its own, and it joins no multicast group unless feedmode says so.
 type Nbsp struct {
 	// Process is the latest start, or nil. Its log covers the earlier ones too.
 	*Process
@@ -105,7 +105,10 @@ func (n *Nbsp) Start() *Nbsp {
 	}
 	Must(n.t, os.RemoveAll(n.settings["pidfile"])) // one left by a crash would stop it
 
-	const ready = "Spawned slave thread"
+	ready := "Spawned slave thread"
+	if n.settings["feedmode"] == "1" {
+		ready = "Spawned reader thread"
+	}
 	before := strings.Count(readLog(n.logPath()), ready)
 	// Twice -D keeps it in the foreground and sends its log to standard error.
 	n.Process = startLogged(n.t, exec.Command(n.binary, "-D", "-D", "-c", path), n.logPath())
