@@ -63,7 +63,7 @@ func (x *index) branch(c cond, client Client, yes, no *node) *node {
 
 func (x *index) branchOnPattern(pt *pattern, yes, no *node) *node {
 	at, indexed := x.places[pt]
-	if pt.needle.text != "" {
+	if pt.needle.text != "" && x.byNeedle {
 		if indexed {
 			yes = &node{yes: yes, no: no, place: at}
 		}

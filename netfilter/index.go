@@ -11,6 +11,8 @@ type index struct {
 	places map[*pattern]place
 	// slow counts the instructions that are left to the regexp package.
 	slow int
+	// byNeedle says that a pattern with a needle is first looked for by that.
+	byNeedle bool
 }
 
 // A bank is some patterns on one field that are searched for together.
@@ -40,13 +42,22 @@ func (b *bank) scan(text string) uint64 {
 // unlimited is the work allowed for the operator's own files.
 const unlimited = math.MaxInt
 
+// maxNeedles is how many searches for a needle cost as much as one pass of an automaton.
+const maxNeedles = 8
+
 // newIndex spends about work, at most, on automata for patterns.
 func newIndex(patterns []*pattern, work int) *index {
-	x := &index{places: map[*pattern]place{}}
+	needles := 0
+	for _, pt := range patterns {
+		if pt.needle.text != "" {
+			needles++
+		}
+	}
+	x := &index{places: map[*pattern]place{}, byNeedle: needles <= maxNeedles}
 	var fields []*field
 	byField := map[*field][]*pattern{}
 	for _, pt := range patterns {
-		if pt.plain {
+		if pt.plain && x.byNeedle {
 			continue // the graph searches for these itself
 		}
 		if byField[pt.field] == nil {

@@ -219,26 +219,29 @@ func parseTerm(text string) (term, error) {
 // cutValue splits text after a value, which is quoted or ends at white space.
 // A backslash protects the next character and stays, as the regexp needs it.
 func cutValue(text string) (value, rest string, err error) {
-	const space = " \t\r\n"
-	stops, from := space, 0
+	stops, from := unicode.IsSpace, 0
 	if text != "" && (text[0] == '"' || text[0] == '\'') {
-		stops, from = text[:1], 1
+		stops, from = func(r rune) bool { return r == rune(text[0]) }, 1
 	}
-	end := from
-	for ; end < len(text) && strings.IndexByte(stops, text[end]) < 0; end++ {
-		if text[end] == '\\' && end+1 < len(text) {
-			end++
-		}
-	}
+	escaped := false
+	end := strings.IndexFunc(text[from:], func(r rune) bool {
+		stop := !escaped && stops(r)
+		escaped = !escaped && r == '\\'
+		return stop
+	})
 	switch {
+	case from == 0 && end < 0:
+		return text, "", nil
 	case from == 0:
 		return text[:end], text[end:], nil
-	case end == len(text):
-		return "", "", fmt.Errorf("add the closing %s", stops)
-	case end+1 < len(text) && strings.IndexByte(space, text[end+1]) < 0:
-		return "", "", fmt.Errorf(`put a space after the closing %s, or write \%[1]s for one inside the regex`, stops)
+	case end < 0:
+		return "", "", fmt.Errorf("add the closing %c", text[0])
 	}
-	return text[1:end], text[end+1:], nil
+	value, rest = text[1:end+1], text[end+2:]
+	if rest != "" && strings.IndexFunc(rest, unicode.IsSpace) != 0 {
+		return "", "", fmt.Errorf(`put a space after the closing %c, or write \%[1]c for one inside the regex`, text[0])
+	}
+	return value, rest, nil
 }
 
 func sizeTerm(op, value string) (cond, error) {

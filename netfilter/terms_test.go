@@ -13,9 +13,11 @@ func TestTerms(t *testing.T) {
 	long := bulletin(strings.Repeat("x", feed.HeadSize-3) + "URGENT")
 	products := []*feed.Product{discussion, warning, radar, headless, long}
 	for text, want := range map[string]string{
-		``:                              "11111",
-		`wmoid=^sdus awips=^n0[bq]`:     "00100",
-		"  WMOID=^SDUS\tAwips=^N0Q ":    "00000",
+		``:                           "11111",
+		`wmoid=^sdus awips=^n0[bq]`:  "00100",
+		"  WMOID=^SDUS\tAwips=^N0Q ": "00000",
+		"wmoid=^sdus\u00a0size>1":    "00100",
+		strings.Repeat(`body!=NEVER `, maxNeedles) + `body=URGENT`: "01100",
 		`station!=kbox`:                 "01111",
 		`key=^kbox_fxus61-afdbox$`:      "10000",
 		`key=\.txt$`:                    "00011",
