@@ -86,6 +86,7 @@ func loadConfig(load Loader) (*config, error) {
 	}
 
 	c.credentials, err = peers.LoadCredentials(settings.TLS)
+	settings.Warnings = append(settings.Warnings, c.credentials.Warnings...)
 	errs = append(errs, err)
 	c.server, err = server.Load(settings, c.credentials.Server)
 	errs = append(errs, err)
