@@ -55,7 +55,8 @@ func (f *folder) watch(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-overflows:
+		case err := <-overflows:
+			f.log.Debug("file events were missed, so the inbox is searched", "cause", err)
 			rescan.Reset(0)
 		case event := <-events:
 			if event.Name == top {
