@@ -196,7 +196,7 @@ func BenchmarkRestartAfterKill(b *testing.B) {
 			master := rig.Master(b, "spool_files=0")
 			floodNode(b, master, fill.count, fill.size)
 			to := client.New(master.Address())
-			var worst time.Duration
+			var worst, cpu time.Duration
 			for b.Loop() {
 				b.StopTimer()
 				// The newest segment has no index, so it is read. Make it as long as it gets.
@@ -213,9 +213,10 @@ func BenchmarkRestartAfterKill(b *testing.B) {
 					rig.Must(b, err)
 					break
 				}
-				worst = max(worst, time.Since(began))
+				worst, cpu = max(worst, time.Since(began)), max(cpu, master.Usage().CPU)
 			}
 			b.ReportMetric(worst.Seconds(), "worst-s")
+			b.ReportMetric(cpu.Seconds(), "worst-cpu-s")
 		})
 	}
 }

@@ -115,5 +115,13 @@ func decodeIndex(g *segment, b []byte) error {
 	return nil
 }
 
+func readIndex(g *segment, segment string) error {
+	b, err := os.ReadFile(indexPath(segment))
+	if err != nil {
+		return err
+	}
+	return decodeIndex(g, b)
+}
+
 // writeIndex needs no sync and no rename, as a torn index fails its checksum.
 func writeIndex(f *file, index []byte) error { return os.WriteFile(indexPath(f.path), index, 0o640) }

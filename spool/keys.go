@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -33,8 +34,32 @@ type keyIndex struct {
 
 func (x *keyIndex) size() int { return len(x.values) + x.partialCount }
 
-func newKeyIndex() keyIndex {
-	return keyIndex{values: map[keyHash]uint64{}, partials: map[keyHash][]uint64{}}
+// loadKeyIndex takes changes from the newest on, so that it can stop at
+// MaxKeys, and a start takes no longer for a spool with many times as many.
+func loadKeyIndex(backward iter.Seq[keyChange]) keyIndex {
+	x := keyIndex{values: map[keyHash]uint64{}, partials: map[keyHash][]uint64{}}
+	removed, partials := map[keyHash]bool{}, map[keyHash][]uint64{}
+	for c := range backward {
+		if _, settled := x.values[c.key]; settled || removed[c.key] {
+			continue
+		}
+		switch c.event {
+		case feed.PartialUpdate:
+			partials[c.key] = append(partials[c.key], c.seq)
+		case feed.Remove:
+			removed[c.key] = true
+		default:
+			x.values[c.key] = c.seq
+			if later := partials[c.key]; later != nil {
+				slices.Reverse(later)
+				x.partials[c.key], x.partialCount = later, x.partialCount+len(later)
+			}
+		}
+		if len(x.values) == MaxKeys {
+			break
+		}
+	}
+	return x
 }
 
 func (x *keyIndex) apply(c keyChange) {
@@ -102,8 +127,10 @@ func (s *Spool) pruneKeys() {
 	if n := s.keys.prune(s.holds); n > 0 {
 		s.log.Warn("too many keys: the current values of the oldest can no longer be looked up", "keys", n, "limit", MaxKeys)
 	}
-	s.pruneAt = max(s.keys.size()*3/2, 1<<16)
+	s.schedulePrune()
 }
+
+func (s *Spool) schedulePrune() { s.pruneAt = max(s.keys.size()*3/2, 1<<16) }
 
 // current returns the records that make up the current values of the keys,
 // or of all keys for none, in order.

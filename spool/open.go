@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"example.com/nbspd/feed"
@@ -25,7 +26,7 @@ func Open(o Options) (*Spool, error) {
 	s := &Spool{
 		dir: o.Dir, origin: o.Origin, fs: o.FS, now: o.Now, log: o.Log,
 		settings: o.Settings, files: o.Files, next: 1,
-		keys: newKeyIndex(), appended: newSignal(),
+		appended: newSignal(),
 		encoder: encoder{ids: map[feed.ID]uint64{}, exists: map[keyHash]bool{}},
 		syncer:  syncer{synced: newSignal(), syncNow: make(chan struct{}, 1), saveNow: make(chan struct{}, 1)},
 	}
@@ -39,6 +40,11 @@ func Open(o Options) (*Spool, error) {
 	}
 	if err := s.loadSegments(); err != nil {
 		return nil, err
+	}
+	s.keys = loadKeyIndex(s.changesBackward)
+	s.schedulePrune()
+	for _, g := range s.segments {
+		g.keys = nil
 	}
 	if err := s.loadState(); err != nil {
 		return nil, err
@@ -103,10 +109,11 @@ func (s *Spool) loadSegment(path string, base, successor uint64) error {
 		return err
 	}
 
-	index, _ := os.ReadFile(indexPath(path)) // decodeIndex refuses a missing one
 	// An index reaches into the next file after a crash in the middle of a split.
-	if decodeIndex(g, index) != nil || successor != 0 && g.Next > successor {
-		g.summary, g.marks, g.keys = blank, nil, nil
+	indexed := readIndex(g, path) == nil && (successor == 0 || g.Next <= successor)
+	// The keys of all segments at once could take gigabytes; those that are needed are read again.
+	if g.keys = nil; !indexed {
+		g.summary, g.marks = blank, nil
 		if err := s.scan(g, info.Size(), successor); err != nil {
 			return err
 		}
@@ -128,12 +135,22 @@ func (s *Spool) loadSegment(path string, base, successor uint64) error {
 	g.restamp(s.now())
 	s.push(g)
 	s.next, s.last = g.Next, g.epoch
-	for _, change := range g.keys {
-		s.keys.apply(change)
-	}
-	g.keys = nil
-	s.pruneKeys()
 	return nil
+}
+
+// changesBackward yields the changes of keys, from the newest on.
+func (s *Spool) changesBackward(yield func(keyChange) bool) {
+	for _, g := range slices.Backward(s.segments) {
+		indexed := &segment{epoch: g.epoch, base: g.base, keys: g.keys}
+		if g.keys == nil {
+			_ = readIndex(indexed, segmentPath(s.logDir(), g.base)) // it was good a moment ago
+		}
+		for _, change := range slices.Backward(indexed.keys) {
+			if !yield(change) {
+				return
+			}
+		}
+	}
 }
 
 // identify reads a segment's header. If that is damaged, the first record

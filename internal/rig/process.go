@@ -222,4 +222,6 @@ func WithInput(cmd *exec.Cmd, r io.Reader) *exec.Cmd {
 type Usage struct {
 	Resident, PeakResident int64
 	Descriptors            int
+	// CPU is the time that it has run, which a busy machine hardly changes.
+	CPU time.Duration
 }

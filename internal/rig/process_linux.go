@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -32,7 +33,14 @@ func (p *Process) Usage() Usage {
 	}
 	files, err := os.ReadDir(dir + "fd")
 	Must(p.t, err)
-	return Usage{Resident: bytes("VmRSS:"), PeakResident: bytes("VmHWM:"), Descriptors: len(files)}
+	stat, err := os.ReadFile(dir + "stat")
+	Must(p.t, err)
+	const tick, atUserTime = 10 * time.Millisecond, 11
+	_, afterName, _ := strings.Cut(string(stat), ") ")
+	var user, system int64
+	_, err = fmt.Sscan(strings.Join(strings.Fields(afterName)[atUserTime:], " "), &user, &system)
+	Must(p.t, err)
+	return Usage{Resident: bytes("VmRSS:"), PeakResident: bytes("VmHWM:"), Descriptors: len(files), CPU: time.Duration(user+system) * tick}
 }
 
 // enter moves the calling goroutine into a network namespace for good: its
