@@ -14,6 +14,7 @@ import (
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/client"
 	"example.com/nbspd/internal/need"
+	"example.com/nbspd/internal/report"
 	"example.com/nbspd/internal/rig"
 )
 
@@ -166,6 +167,14 @@ func (s *supplier) wantGap(w *witness, reason feed.GapReason) rig.Verdict {
 // wantFiles requires that a node has a whole plain file for each sample, and no other.
 func (s *supplier) wantFiles(node *rig.Node) {
 	s.t.Helper()
+	// A node that never lived to flush its files writes them all again, which may take long.
+	for done, behind := uint64(0), true; behind; {
+		node.WaitStatus("more plain files", func(n report.Node) bool {
+			files, before := n.Sinks[0], done
+			done, behind = files.Done, files.Backlog.Products > 0
+			return done > before || !behind
+		})
+	}
 	var verdict rig.Verdict
 	var extra int
 	if !need.Within(need.Patience, func() bool {

@@ -27,8 +27,8 @@ func Open(o Options) (*Spool, error) {
 		dir: o.Dir, origin: o.Origin, fs: o.FS, now: o.Now, log: o.Log,
 		settings: o.Settings, files: o.Files, next: 1,
 		appended: newSignal(),
-		encoder: encoder{ids: map[feed.ID]uint64{}, exists: map[keyHash]bool{}},
-		syncer:  syncer{synced: newSignal(), syncNow: make(chan struct{}, 1), saveNow: make(chan struct{}, 1)},
+		encoder:  encoder{ids: map[feed.ID]uint64{}, exists: map[keyHash]bool{}},
+		syncer:   syncer{synced: newSignal(), syncNow: make(chan struct{}, 1), saveNow: make(chan struct{}, 1)},
 	}
 	s.holders, s.freed = map[*Hold]struct{}{}, newSignal()
 	s.checkNow, s.reapNow = make(chan struct{}, 1), make(chan struct{}, 1)
