@@ -9,6 +9,7 @@ import (
 
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/client"
+	"example.com/nbspd/internal/need"
 	"example.com/nbspd/internal/report"
 	"example.com/nbspd/internal/rig"
 )
@@ -34,6 +35,36 @@ func TestMatchAndCompressionAreEachSlavesOwn(t *testing.T) {
 			t.Errorf("with %s, %d bytes crossed the link", tt.setting, passed)
 		}
 	}
+}
+
+func TestCompressionOfRecordedProducts(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"text-lf", "grib2", "nexrad3-bzip2", "gini"} {
+		master := rig.Master(t)
+		master.Ctl("insert", need.Data(t, "products", kind))
+		held := master.Status().Spool
+		link := rig.NewProxy(t, master.Address())
+		slave := rig.Slave(t, link.Address(), "slave_compress=1")
+		checkHolds(t, slave, slices.Collect(maps.Values(master.WaitFiles(int(held.LastSeq))))...)
+		t.Logf("%s: %d products of %d bytes crossed as %d%%", kind, held.LastSeq, held.StoredBytes, 100*uint64(link.Passed(rig.Down))/held.StoredBytes)
+	}
+}
+
+func TestSlowLinkSettingsChangeLive(t *testing.T) {
+	t.Parallel()
+	master := rig.Master(t, "server_maxclients=2")
+	slave := rig.NewSlave(t, rig.Eager...).WriteConfig("nbspd.conf", "slave_match = awips=^tor\n")
+	slave.Masters = []string{master.Address()}
+	insertBulletin(t, master, "AFDBOX", 1)
+	first := insertBulletin(t, master, "TORBOX", 2)
+	checkHolds(t, slave.Start(), first)
+
+	// Another slave takes the seat that the express lane would need.
+	rig.Slave(t, master.Address())
+	master.WaitClients(2)
+	slave.WriteConfig("nbspd.conf", "slave_express = awips=^tor\nslave_compress = 1\n").Ctl("reload")
+	slave.WaitLog("no room for the express lane")
+	checkHolds(t, slave, first, insertBulletin(t, master, "AFDBOX", 3))
 }
 
 // A crawl is so slow that no backlog of these tests gets through within their patience.
