@@ -40,7 +40,8 @@ func TestForwardToFromBehindNAT(t *testing.T) {
 	}
 
 	dish.Stop()
-	waitMasters(hub, report.Waiting)
+	hub.WaitLog("held_for=2s")
+	hub.WaitLog("session is dropped")
 	waitMasters(hub)
 
 	// The position outlasts the session, and the hub itself.

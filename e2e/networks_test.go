@@ -85,6 +85,7 @@ func TestBlacklistShowsInStatusAndLog(t *testing.T) {
 	if peer = waitMasters(slave, report.Connected)[0]; peer.Failures != 0 || peer.Error != "" {
 		t.Errorf("after a good probe: %+v", peer)
 	}
+	slave.WaitLog("connected to peer")
 	if log := slave.Log(); !strings.Contains(log, "peer is blacklisted") || strings.Count(log, "connected to peer") != 1 {
 		t.Errorf("the log should tell of both changes:\n%s", log)
 	}

@@ -89,7 +89,7 @@ func TestLongLinkKeepsUpAndOutlivesAPartition(t *testing.T) {
 	t.Parallel()
 	full := rig.Scale(false, true)
 	megabits, steady := rig.Scale(8.0, 80), rig.Scale(time.Second, 30*time.Second)
-	// The short run's timeouts expire within its partition, as the defaults nearly do in a minute.
+	// The short run's timeouts expire within its partition, as the defaults do within a minute.
 	partition := rig.Scale(3*time.Second, time.Minute)
 	impatient := rig.Scale([]string{
 		"slave_read_timeout_secs=1", "slave_read_timeout_retry=1", "client_write_timeout_ms=600",
@@ -117,7 +117,7 @@ func TestLongLinkKeepsUpAndOutlivesAPartition(t *testing.T) {
 
 	link.partitioned.Store(true)
 	time.Sleep(partition)
-	slave.WaitLog("the peer sent nothing")
+	slave.WaitStatus("the slave to notice", func(s report.Node) bool { return s.Masters[0].State != report.Connected })
 	link.partitioned.Store(false)
 	healed, before := time.Now(), got.count()
 	rig.Eventually(t, "products after the partition", func() bool { return got.count() > before })
