@@ -7,6 +7,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"strconv"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -72,7 +73,7 @@ func TestReaderFindsEveryFrame(t *testing.T) {
 }
 
 func TestReaderGoesFromHugeFramesToSmallOnesAndBack(t *testing.T) {
-	sizes := []int{10, 9 << 20, 10, 0, 20 << 20, 9 << 20, 600 << 10, 10}
+	sizes := slices.Concat([]int{10, 9 << 20}, make([]int, 40), []int{20 << 20, 9 << 20, 600 << 10, 10})
 	var frames []io.Reader
 	for seq, size := range sizes {
 		frames = append(frames, bytes.NewReader(sized(seq, size)))
@@ -149,4 +150,33 @@ func FuzzReader(f *testing.F) {
 			stream = stream[frame.Len():]
 		}
 	})
+}
+
+func BenchmarkReader(b *testing.B) {
+	for _, size := range []int{1000, 1 << 20, 25 << 20} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			r := newReader(&endless{frame: sized(1, size)})
+			b.SetBytes(int64(size))
+			b.ReportAllocs()
+			for b.Loop() {
+				if f, err := r.Next(); err != nil || f.Product(new(feed.Product), 1) != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
+// An endless reader repeats a frame, in pieces such as a socket gives.
+type endless struct {
+	frame  []byte
+	offset int
+}
+
+func (e *endless) Read(b []byte) (n int, _ error) {
+	for b = b[:min(len(b), 256<<10)]; n < len(b); {
+		copied := copy(b[n:], e.frame[e.offset:])
+		n, e.offset = n+copied, (e.offset+copied)%len(e.frame)
+	}
+	return n, nil
 }
