@@ -99,6 +99,32 @@ func TestFault04PowerLoss(t *testing.T) {
 	}
 }
 
+// Nobody waits for the broadcast to be synced, so it shows the longest window.
+func TestFault04PowerLossWindow(t *testing.T) {
+	t.Parallel()
+	if rig.Scale(true, false) {
+		t.Skip("a measurement, which scripts/soak takes")
+	}
+	disk, port := newFaultDisk(t, 64<<20, 1024), rig.FreeUDPPort(t)
+	master := disk.Adopt(rig.NewMaster(t, "feedmode=1", "multicastip=127.0.0.1", "multicastport="+port, "spool_files=0")).Start()
+	rig.Start(t, rig.Command(t, "nbspctl", "broadcast", "--to", "127.0.0.1:"+port, "--synthetic", "--size", "200", "--rate", "200/s"))
+	var worst time.Duration
+	for cut := range uint64(20) {
+		before := master.Status().Spool.LastSeq
+		master.WaitSeq(before + 300 + cut*7)
+		master.Pause()
+		at := time.Now()
+		disk.CutPower(master)
+		// Without the broadcast, the newest product is the last that survived.
+		spool := master.Set("feedmode=0").Start().Status().Spool
+		if worst = max(worst, at.Sub(spool.Newest)); spool.LastSeq <= before {
+			t.Errorf("nothing was synced in the %v before the cut", at.Sub(spool.Newest))
+		}
+		master.Set("feedmode=1").Restart()
+	}
+	t.Logf("a power cut took back at most %v", worst.Round(time.Millisecond))
+}
+
 // What a slave stores reaches its clients before its disk. So its clients are
 // ahead of it after a power loss, and it gives their numbers to other products.
 func TestFault05ReaderAheadAfterPowerLoss(t *testing.T) {

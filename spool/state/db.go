@@ -72,7 +72,7 @@ func Open(dir string, log hclog.Logger) (*DB, error) {
 	case errors.Is(err, errVersion), errors.Is(err, os.ErrPermission):
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	case err != nil:
-		log.Warn("the state database is unreadable and starts afresh; products may be repeated, none is lost", "dir", dir, "cause", err)
+		log.Warn("the state database is unreadable and starts afresh; consumers may repeat products, and NBS clients lose their queues", "dir", dir, "cause", err)
 		clear(db.records)
 		if err := os.RemoveAll(dir); err != nil {
 			return nil, err
