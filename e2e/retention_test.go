@@ -77,7 +77,7 @@ func TestRetentionUnderABurst(t *testing.T) {
 
 func TestRetentionOfADefaultMemorySpool(t *testing.T) {
 	t.Parallel()
-	for _, size := range rig.Scale([]int{100_000}, []int{40, 1000, 100_000, 10_000_000}) {
+	for _, size := range rig.Scale([]int{100_000}, []int{40, 1000, 5000, 100_000, 10_000_000}) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			master := rig.Master(t, "feature(spooltype)=2")
 			slave := eagerSlave(t, master.Address(), "feature(spooltype)=2")

@@ -88,8 +88,8 @@ func (s *Spool) keepsState() bool {
 }
 
 // identityMemory is the room for identities where db/ is not in use. By default
-// that is a million of them, three hours of the full broadcast.
-func (s *Spool) identityMemory() int64 { return max(s.settings.MemorySize/8, 32<<20) }
+// that is 590,000 or more, an hour and a half of the full broadcast.
+func (s *Spool) identityMemory() int64 { return max(s.settings.MemorySize/10, 24<<20) }
 
 // upstreams are this node's positions in the spools of its masters, each
 // under the name of the source that reads it.

@@ -27,7 +27,7 @@ type tariff struct{ inMemory, withFiles bool }
 
 // keyCost is what a product's key may take in the index, with the collector's
 // headroom. Small products would otherwise take half as much again as the limit.
-const keyCost = 160
+const keyCost = 256
 
 // tariff returns that of new products.
 func (s *Spool) tariff() tariff { return tariff{s.settings.Type.InMemory(), s.files} }
