@@ -159,7 +159,7 @@ func TestMongoWaitsForAMajorityAndSetsAsideWhatItRejects(t *testing.T) {
 	secondary.Pause()
 	setValue(t, master, "c", []byte("on one server"))
 	awaitOnwardFault(master, "cannot use MongoDB") // once the primary has stepped down
-	if s := master.Status().Sinks[0]; s.Done != 2 {
+	if s := master.Status().Sinks[0]; s.Done != 2 || s.Backlog.Products != 1 {
 		t.Errorf("with no majority, the action has %+v", s)
 	}
 	secondary.Resume()
