@@ -13,7 +13,7 @@ import (
 // BenchmarkStatusWith1000Clients times the requests of the page and of
 // Prometheus while a master feeds 1,000 clients 20 products a second each.
 //
-//	go test ./e2e -run '^$' -bench StatusWith1000Clients -benchtime 200x
+//	go test ./e2e -run '^$' -bench StatusWith1000Clients -benchtime 2000x
 func BenchmarkStatusWith1000Clients(b *testing.B) {
 	const clients = 1000
 	channel := rig.FreeUDPPort(b)
