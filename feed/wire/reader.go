@@ -14,7 +14,7 @@ import (
 const (
 	minBuffer   = 4 << 10
 	batchBuffer = 512 << 10
-	keptBuffer  = 8 << 20
+	keptBuffer  = 32 << 20
 )
 
 // A Frame has an intact head. Its bytes are valid until its Reader reads again.
