@@ -40,6 +40,9 @@ type Files struct {
 	// inherited is the newest product from before this run, whose file and
 	// those before it may exist already, or be torn by a power loss.
 	inherited feed.Position
+	// A file from before started may be torn too, though its product is new
+	// here: a power loss took that from the spool, and its master sent it again.
+	started time.Time
 
 	slots atomic.Int64 // spooldb_slots
 	// borrowed is set if dir is the spool of an NBS2 master, whose files are its own to remove.
@@ -73,7 +76,7 @@ type stock struct {
 func newFiles(log hclog.Logger, sp *spool.Spool, dir, ledgerDir string) *Files {
 	f := &Files{
 		log: log, spool: sp, dir: dir, ledgerDir: ledgerDir,
-		inherited: sp.Newest(), evicted: sp.Oldest().Seq,
+		inherited: sp.Newest(), evicted: sp.Oldest().Seq, started: time.Now(),
 	}
 	f.progress.changed = make(chan struct{})
 	sp.OnEvict(f.evict)

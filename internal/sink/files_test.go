@@ -75,6 +75,20 @@ func TestProductsWithOneNameKeepTheirOwnFiles(t *testing.T) {
 	check()
 }
 
+func TestTornFileIsMendedWhenItsProductComesAgain(t *testing.T) {
+	t.Parallel()
+	s, p := newSite(t, ""), bulletin(1, 5)
+	path := s.path("spool", p.Path())
+	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must(t, os.WriteFile(path, p.Body[:3], 0o644))
+	s.start().add(p)
+	_, err := s.set.Files().Await(t.Context(), &s.stored()[0])
+	must(t, err)
+	if got, _ := os.ReadFile(path); string(got) != string(p.Body) || len(s.files("spool")) != 1 {
+		t.Errorf("%s has %q, among %q", path, got, s.files("spool"))
+	}
+}
+
 func TestFilesLeaveWithTheirProducts(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "", "spool_max_size=4MB")

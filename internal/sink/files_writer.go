@@ -135,7 +135,7 @@ func (w *fileWriter) choose(p *feed.Product, usual string) place {
 			return place{seq: seq}
 		case bytes.Equal(found, p.Body):
 			return place{seq, usual, true}
-		case inherited && isTorn(found, p.Body):
+		case (inherited || info.ModTime().Before(f.started)) && isTorn(found, p.Body):
 			w.env.log.Warn("replacing a plain file that a crash left incomplete", "path", usual)
 			return place{seq, usual, true}
 		}
