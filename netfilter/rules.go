@@ -134,6 +134,8 @@ type Grant struct {
 	Matcher Matcher
 	// Denied says that Matcher passes nothing.
 	Denied bool
+	// Personal says that another client of the section may be granted other products.
+	Personal bool
 }
 
 // For returns what c may have, with a Matcher of its own.
@@ -149,7 +151,7 @@ func (r *Rules) For(c Client) Grant {
 	if root == nil {
 		root = s.graph(c)
 	}
-	return Grant{Section: s.name, Matcher: s.index.matcher(root), Denied: root == denied}
+	return Grant{Section: s.name, Matcher: s.index.matcher(root), Denied: root == denied, Personal: s.shared == nil}
 }
 
 // NeedsHosts reports whether For looks at a client's Hosts, which cost a DNS

@@ -15,6 +15,8 @@ const stepSize = 1 << 20
 type Reader struct {
 	spool *Spool
 	match func(*feed.Product) bool // nil passes everything
+	// matcher is the same for readers whose match is, or else empty.
+	matcher string
 
 	seq    uint64 // of the next product
 	epoch  uint32 // of the position before it
@@ -70,8 +72,11 @@ func (s *Spool) NewLatestReader(keys []string, match func(*feed.Product) bool) *
 	return r
 }
 
-// SetMatch changes which products pass from here on.
-func (r *Reader) SetMatch(match func(*feed.Product) bool) { r.match = match }
+// SetMatch changes which products pass from here on. Readers that give the same
+// name, unless it is empty, must pass the same products, and share the work.
+func (r *Reader) SetMatch(match func(*feed.Product) bool, name string) {
+	r.match, r.matcher = match, name
+}
 
 // Position returns the position after all that has been read or passed over.
 func (r *Reader) Position() feed.Position {
@@ -139,7 +144,8 @@ const (
 // taken is left for the next walk.
 func (r *Reader) walk(visit func(record) verdict) (*feed.Gap, error) {
 	w, busy := &r.walker, false
-	for stop := w.offset + stepSize; r.seq < r.endSeq && w.offset < stop; {
+	// Steps end at fixed places, so that readers fall into step wherever they began.
+	for stop := (w.offset/stepSize + 1) * stepSize; r.seq < r.endSeq && w.offset < stop; {
 		offset, seq := w.offset, w.seq
 		rec, ok := w.next()
 		found, v := r.endSeq, damaged

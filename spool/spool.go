@@ -57,6 +57,8 @@ type Spool struct {
 	keys    keyIndex
 	pruneAt int
 
+	selections selections
+
 	mu       sync.RWMutex
 	settings conf.Spool
 	files    bool

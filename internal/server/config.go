@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"sync/atomic"
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/netfilter"
@@ -15,6 +17,7 @@ import (
 // reload makes a new one.
 type Config struct {
 	conf.Server
+	serial      uint64      // tells it from every other
 	tls         *tls.Config // nil without a certificate
 	tlsRequired bool
 	rules       *netfilter.Rules
@@ -24,9 +27,11 @@ type Config struct {
 	spoolDir    string
 }
 
+var configSerial atomic.Uint64
+
 // Load reads and checks the rules and lists that settings name. It changes nothing.
 func Load(settings *conf.Settings, secure *tls.Config) (*Config, error) {
-	c := &Config{Server: settings.Server, tls: secure, tlsRequired: settings.TLS.ClientAuth == conf.CertRequired}
+	c := &Config{Server: settings.Server, serial: configSerial.Add(1), tls: secure, tlsRequired: settings.TLS.ClientAuth == conf.CertRequired}
 	c.spoolDir = settings.Files.Dir
 	var errs []error
 	parse := func(name, list string) netfilter.Clients {
@@ -88,6 +93,8 @@ type terms struct {
 	conf.Timeouts
 	section string
 	match   netfilter.Matcher
+	// matcher is the same for all visitors with this match, or empty if it is theirs alone.
+	matcher string
 }
 
 var (
@@ -127,6 +134,9 @@ func (c *Config) termsFor(ctx context.Context, v *visitor) (terms, error) {
 	}
 	t.Timeouts = c.TimeoutsFor(v.Addr, append([]string{v.Name}, v.Hosts...)...)
 	t.section, t.match = grant.Section, netfilter.Both(c.accept.Matcher(), grant.Matcher)
+	if !grant.Personal {
+		t.matcher = fmt.Sprintf("%d %q", c.serial, grant.Section)
+	}
 	return t, nil
 }
 

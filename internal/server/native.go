@@ -63,7 +63,11 @@ type native struct {
 
 func (n *native) apply(t terms) {
 	n.terms = t
-	n.reader.SetMatch(netfilter.Both(t.match, n.wish))
+	matcher := ""
+	if r := n.request; t.matcher != "" && len(r.Keys) == 0 && r.From != wire.FromLatest {
+		matcher = fmt.Sprintf("%s %q", t.matcher, r.Match)
+	}
+	n.reader.SetMatch(netfilter.Both(t.match, n.wish), matcher)
 	n.heartbeat = max(min(t.Stall()/4, cmp.Or(n.request.Silence, time.Hour)/4, maxHeartbeat), minAckEvery)
 	n.ackEvery = min(n.heartbeat, maxAckEvery)
 	n.patience.Store(int64(t.Stall() + n.ackEvery))

@@ -115,7 +115,7 @@ func (n *nbsSession) claim(t terms) {
 
 func (n *nbsSession) apply(t terms) {
 	n.terms = t
-	n.reader.SetMatch(t.match)
+	n.reader.SetMatch(t.match, t.matcher)
 	n.flight.settleTime = max(minSettleTime, t.Window())
 	n.server.queues.setTerms(n.queue, t)
 }
