@@ -9,7 +9,7 @@ import (
 
 // Offsets in a product's meta. The texts follow their lengths.
 const (
-	atBodyCRC  = 0
+	atBodySum  = 0
 	atEpoch    = 4
 	atSeq      = 8
 	atArrived  = 16
@@ -71,7 +71,7 @@ func AppendHead(b []byte, p *feed.Product, s Stamp) []byte {
 	start := len(b)
 	b = append(b, make([]byte, HeaderSize+atTexts)...)
 	m := b[start+HeaderSize:]
-	be.PutUint32(m[atBodyCRC:], checksum(p.Body))
+	be.PutUint32(m[atBodySum:], bodySum(p.Body))
 	be.PutUint32(m[atEpoch:], s.Epoch)
 	be.PutUint64(m[atSeq:], s.Seq)
 	be.PutUint64(m[atArrived:], uint64(s.Arrived))
@@ -144,7 +144,7 @@ func (h Head) Stamp() Stamp {
 
 // Matches reports whether body is the one that the frame was written with.
 func (h Head) Matches(body []byte) bool {
-	return len(body) == h.Size() && be.Uint32(h[HeaderSize+atBodyCRC:]) == checksum(body)
+	return len(body) == h.Size() && be.Uint32(h[HeaderSize+atBodySum:]) == bodySum(body)
 }
 
 // AppendNotice appends the frame that stands for the product without its body.
