@@ -56,6 +56,7 @@ func newTable() table {
 	if err != nil {
 		panic(err) // out of memory, which make does not survive either
 	}
+	clear(t) // a page that is first read and then written would fault twice
 	return t
 }
 
