@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -34,7 +33,7 @@ func appendAll(t rig.T, w workload, path string) {
 
 func bareAppend(t rig.T, w workload) []figure {
 	path := filepath.Join(rig.TempDir(t), "log")
-	return []figure{w.speed(1, timed(func() { appendAll(t, w, path) }).Seconds())}
+	return []figure{w.speed(1, timedWrite(t, w, 1, func() { appendAll(t, w, path) }).Seconds())}
 }
 
 // bareSendfile sends one file to readers that discard it.
@@ -85,13 +84,12 @@ func discard(address string, size int) error {
 
 func bareWrite(t rig.T, w workload) []figure {
 	dir := rig.TempDir(t)
-	return []figure{w.speed(1, timed(func() { w.stage(t, dir) }).Seconds())}
+	return []figure{w.speed(1, timedWrite(t, w, 1, func() { w.stage(t, dir) }).Seconds())}
 }
 
 func bareTake(t rig.T, w workload) []figure {
 	paths := w.stage(t, rig.TempDir(t))
-	syscall.Sync()
-	took := timed(func() {
+	took := timedWrite(t, w, 1, func() {
 		for _, path := range paths {
 			_, err := os.ReadFile(path)
 			rig.Must(t, cmp.Or(err, os.Remove(path)))

@@ -15,12 +15,20 @@ import (
 // insideVariable marks the copy of the program that has a network of its own.
 const insideVariable = "NBSP_BENCH_INSIDE"
 
+// loopback has Linux's usual congestion control, whatever the host has chosen.
+// BBR's pacing halves every system's speed here.
+const loopback = `link set lo up multicast on
+route add 224.0.0.0/4 dev lo src 127.0.0.1
+route change table local local 127.0.0.1 dev lo congctl cubic
+route change table local local 127.0.0.0/8 dev lo congctl cubic
+`
+
 // isolated runs this program again in a new network namespace, where it calls
 // job. The peers' fixed ports and the multicast then reach nothing outside.
 func isolated(ctx context.Context, job func() error) error {
 	if os.Getenv(insideVariable) != "" {
 		ip := exec.Command("ip", "-batch", "-")
-		ip.Stdin = strings.NewReader("link set lo up multicast on\nroute add 224.0.0.0/4 dev lo src 127.0.0.1\n")
+		ip.Stdin = strings.NewReader(loopback)
 		if out, err := ip.CombinedOutput(); err != nil {
 			return fmt.Errorf("set up loopback with ip from iproute2: %w\n%s", err, out)
 		}

@@ -81,7 +81,7 @@ func (b *bench) startLDM() starter {
 	}
 	return func(t rig.T, w workload) server {
 		l := &ldm{ldmHome: newLDMHome(t, b.ldm, w), w: w}
-		l.files = w.stage(t, l.dir)
+		l.files = b.staged.paths(t)
 		l.Process, l.address = l.start("ALLOW ANY .*")
 		rig.Eventually(t, "LDM to listen", func() bool {
 			conn, err := net.Dial("tcp", l.address)

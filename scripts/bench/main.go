@@ -27,6 +27,8 @@ type bench struct {
 	scale           float64
 	runs            int
 	only, systems   *regexp.Regexp
+
+	staged staging // of the race that is on
 }
 
 func main() {

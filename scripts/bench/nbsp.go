@@ -39,8 +39,8 @@ func (b *bench) startNbsp() starter {
 		return nil
 	}
 	return func(t rig.T, w workload) server {
-		n := &nbsp{Nbsp: rig.NewNbsp(t, b.nbsp, roomy...).Set(waitForReaders).Start(), t: t, binary: b.nbsp, w: w}
-		for i, path := range w.stage(t, n.SpoolDir) {
+		n := &nbsp{Nbsp: rig.NewNbsp(t, b.nbsp, roomy...).Set(waitForReaders, "spooldir="+b.staged.dir).Start(), t: t, binary: b.nbsp, w: w}
+		for i, path := range b.staged.paths(t) {
 			n.notices = append(n.notices, nbs.NewNotice(&w[i], path))
 		}
 		return n
@@ -59,12 +59,11 @@ func (n *nbsp) readers(count int) []reader {
 // slaves each get an address of their own, from the route by which they connect.
 func (n *nbsp) slaves(count int) (has []func(int) bool) {
 	source := func(address string) {
-		rig.Output(n.t, exec.Command("ip", "route", "replace", "table", "local", "local", "127.0.0.1", "dev", "lo", "src", address))
+		rig.Output(n.t, exec.Command("ip", "route", "replace", "table", "local", "local", "127.0.0.1", "dev", "lo", "src", address, "congctl", "cubic"))
 	}
 	defer source("127.0.0.1")
 	for i := range count {
 		address := fmt.Sprint("127.1.0.", i+1)
-		rig.Output(n.t, exec.Command("ip", "address", "replace", address+"/32", "dev", "lo"))
 		source(address)
 		slave := rig.NewNbsp(n.t, n.binary, roomy...).SlaveOf(nbs.NBS1, n.Address()).Start()
 		has = append(has, func(count int) bool {

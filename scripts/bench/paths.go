@@ -62,16 +62,15 @@ func fill(s server, w workload) {
 }
 
 var catchUp job = func(t rig.T, w workload, s server) []figure {
-	readers := s.readers(readerCount)
+	readers, a := s.readers(readerCount), newAudience(t, w)
 	fill(s, w)
 	settle(t, s.PID())
-	return []figure{w.speed(readerCount, timed(func() { listen(t, w, readers, nil).wait() }).Seconds())}
+	return []figure{w.speed(readerCount, timed(func() { a.listen(readers, nil).wait() }).Seconds())}
 }
 
 var ingest job = func(t rig.T, w workload, s server) []figure {
-	syscall.Sync()
-	took := timed(func() { fill(s, w) })
-	listen(t, w, s.readers(1), nil).wait()
+	took := timedWrite(t, w, 1, func() { fill(s, w) })
+	newAudience(t, w).listen(s.readers(1), nil).wait()
 	return []figure{w.speed(1, took.Seconds())}
 }
 
@@ -87,8 +86,7 @@ var live job = func(t rig.T, w workload, s server) []figure {
 		}
 	}
 	deliver(0, 1)
-	syscall.Sync()
-	took := timed(func() { deliver(1, len(w)) })
+	took := timedWrite(t, w, readerCount+1, func() { deliver(1, len(w)) })
 	s.flush()
 	return []figure{w[1:].speed(readerCount, took.Seconds())}
 }
@@ -97,7 +95,7 @@ var delay job = func(t rig.T, w workload, s server) []figure {
 	epoch := time.Now()
 	sent, arrived := make([]time.Duration, len(w)), make([]time.Duration, len(w)*readerCount)
 	syscall.Sync()
-	listen(t, w, s.readers(readerCount), func(reader, i int) { arrived[i*readerCount+reader] = time.Since(epoch) }).
+	newAudience(t, w).listen(s.readers(readerCount), func(reader, i int) { arrived[i*readerCount+reader] = time.Since(epoch) }).
 		play(s, w, readerCount, func(int) time.Duration { return time.Second / 200 }, func(i int) { sent[i] = time.Since(epoch) })
 	for i := range arrived {
 		arrived[i] -= sent[i/readerCount]
@@ -111,7 +109,7 @@ func crowd(clients int) job {
 	return func(t rig.T, w workload, s server) []figure {
 		var before time.Duration
 		gap := func(i int) time.Duration { return time.Duration(len(w[i].Body)) * 8 * time.Second / 10e6 }
-		listen(t, w, s.readers(clients), nil).play(s, w, clients, gap, func(i int) {
+		newAudience(t, w).listen(s.readers(clients), nil).play(s, w, clients, gap, func(i int) {
 			if i == 1 {
 				before = usageOf(t, s.PID()).cpu
 			}
@@ -124,7 +122,7 @@ func crowd(clients int) job {
 // plainFiles includes storing the products in the spool, since the files follow from that.
 func plainFiles(t rig.T, w workload) []figure {
 	n := startNbspd(t, w, newMaster(t, "spool_files=1"))
-	took := timed(func() {
+	took := timedWrite(t, w, 2, func() {
 		n.send(0, len(w))
 		await(t, "the files", func() bool { return stored(t, n.Node) == len(w) })
 	})
@@ -138,8 +136,7 @@ func plainFiles(t rig.T, w workload) []figure {
 func inbox(t rig.T, w workload) []figure {
 	n, batch := newMaster(t).Start(), filepath.Join(rig.TempDir(t), "batch")
 	w.stage(t, batch)
-	syscall.Sync()
-	took := timed(func() {
+	took := timedWrite(t, w, 1, func() {
 		rig.Must(t, os.Rename(batch, n.Path("inbox", "batch")))
 		await(t, "the products", func() bool { return stored(t, n) == len(w) })
 		await(t, "an empty inbox", func() bool { return len(rig.FileNames(t, n.Path("inbox"))) == 0 })

@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -52,11 +53,17 @@ func megabytes(what string, bytes uint64) figure { return cost("MB "+what, float
 // hold runs the entrants in turn, starting each round with another.
 func (b *bench) hold(ctx context.Context, r race) outcome {
 	o := outcome{Race: r.name}
-	var w workload
-	if err := rig.Run(ctx, os.Stderr, func(t rig.T) { w = r.load(t) }); err != nil {
-		o.Failures = []string{err.Error()}
-		return o
+	if err := rig.Run(ctx, os.Stderr, func(t rig.T) {
+		w, dir := r.load(t), rig.TempDir(t)
+		b.staged = staging{dir: dir, once: sync.OnceValue(func() []string { return w.stage(t, dir) })}
+		b.rounds(ctx, r, w, &o)
+	}); err != nil {
+		o.Failures = append(o.Failures, err.Error())
 	}
+	return o
+}
+
+func (b *bench) rounds(ctx context.Context, r race, w workload, o *outcome) {
 	entrants := slices.DeleteFunc(slices.Clone(r.entrants), func(e entrant) bool { return e.run == nil || !b.systems.MatchString(e.name) })
 	for round := range b.runs {
 		for i := range entrants {
@@ -72,7 +79,18 @@ func (b *bench) hold(ctx context.Context, r race) outcome {
 			}
 		}
 	}
-	return o
+}
+
+// timedWrite is timed for a job that writes that many copies of w. A virtual
+// machine may have handed its free memory back, and the first touch of a page
+// then costs more than any system's own work. So the bench touches it first.
+func timedWrite(t rig.T, w workload, copies int, job func()) time.Duration {
+	syscall.Sync()
+	memory, err := syscall.Mmap(-1, 0, copies*(w.bytes()+len(w)*os.Getpagesize())+256<<20,
+		syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE|syscall.MAP_POPULATE)
+	rig.Must(t, err)
+	rig.Must(t, syscall.Munmap(memory))
+	return timed(job)
 }
 
 func timed(job func()) time.Duration {

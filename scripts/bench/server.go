@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -11,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/zeebo/xxh3"
 
 	"example.com/nbspd/internal/rig"
 )
@@ -54,13 +55,23 @@ func dialAs(ctx context.Context, reader int, address string) (net.Conn, error) {
 // each body in memory, and checks its length and its ends.
 type audience struct {
 	t       rig.T
+	want    []uint64
 	running sync.WaitGroup
 	started atomic.Int64 // readers that have their first product
 }
 
-// listen has each reader get all of w. Arrived, if set, is told of each product.
-func listen(t rig.T, w workload, readers []reader, arrived func(reader, product int)) *audience {
+// newAudience prepares for each reader to get all of w.
+func newAudience(t rig.T, w workload) *audience {
 	a := &audience{t: t}
+	for i := range w {
+		a.want = append(a.want, ends(w[i].Body))
+	}
+	return a
+}
+
+// listen sets the readers to work. Arrived, if set, is told of each product.
+func (a *audience) listen(readers []reader, arrived func(reader, product int)) *audience {
+	t, want := a.t, a.want
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(func() { cancel(); a.running.Wait() })
 	for i, read := range readers {
@@ -68,7 +79,7 @@ func listen(t rig.T, w workload, readers []reader, arrived func(reader, product 
 			var wrong error
 			next := 0
 			err := read(ctx, func(body []byte) bool {
-				if !sameEnds(body, w[next].Body) {
+				if ends(body) != want[next] {
 					wrong = fmt.Errorf("the next had the wrong bytes (%d of them)", len(body))
 					return false
 				}
@@ -78,20 +89,21 @@ func listen(t rig.T, w workload, readers []reader, arrived func(reader, product 
 				if next++; next == 1 {
 					a.started.Add(1)
 				}
-				return next < len(w)
+				return next < len(want)
 			})
-			if next < len(w) {
-				t.Errorf("reader %d got %d of %d products: %v", i, next, len(w), cmp.Or(wrong, err))
+			if next < len(want) {
+				t.Errorf("reader %d got %d of %d products: %v", i, next, len(want), cmp.Or(wrong, err))
 			}
 		})
 	}
 	return a
 }
 
-func sameEnds(a, b []byte) bool {
-	const end = 64 // which reaches the serial number of a synthetic product
-	n := min(len(a), end)
-	return len(a) == len(b) && bytes.Equal(a[:n], b[:n]) && bytes.Equal(a[len(a)-n:], b[len(a)-n:])
+// ends hashes the length and the ends of a body. Comparing with the workload
+// itself would cost a reader more in cache misses than some systems do in all.
+func ends(body []byte) uint64 {
+	n := min(len(body), 64) // which reaches the serial number of a synthetic product
+	return xxh3.HashSeed(body[:n], xxh3.HashSeed(body[len(body)-n:], uint64(len(body))))
 }
 
 func (a *audience) wait() { a.running.Wait() }

@@ -50,6 +50,22 @@ func (w workload) stage(t rig.T, dir string) []string {
 	return paths
 }
 
+// A staging is a workload as files, for the peers that read those. Making them
+// takes longer than any race, so it is done once for all rounds.
+type staging struct {
+	dir  string
+	once func() []string
+}
+
+// paths returns the files, which are then in the page cache.
+func (s staging) paths(t rig.T) []string {
+	for _, path := range s.once() {
+		_, err := os.ReadFile(path)
+		rig.Must(t, err)
+	}
+	return s.once()
+}
+
 const textSize = 1000
 
 func (b *bench) count(n int) int { return max(int(float64(n)*b.scale), 10) }
