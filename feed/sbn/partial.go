@@ -99,7 +99,9 @@ func (p *partial) extend(data []byte) {
 	if need := len(p.body) + len(data); need > cap(p.body) {
 		announced := need + (p.fragments-len(p.ends)-1)*len(data)
 		if announced >= need {
-			p.body = append(make([]byte, 0, min(announced, max(firstReserve, 4*need))), p.body...)
+			old := p.body
+			p.body = append(newBody(min(announced, max(firstReserve, 4*need))), old...)
+			Release(old)
 		}
 	}
 	p.body = append(p.body, data...)

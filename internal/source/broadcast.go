@@ -100,8 +100,12 @@ func (b *Broadcast) Run(ctx context.Context) error {
 }
 
 func (b *Broadcast) store(ctx context.Context, batch []heard) {
-	products := make([]feed.Product, 0, len(batch))
-	kept := batch[:0]
+	defer func() {
+		for _, h := range batch {
+			sbn.Release(h.Body)
+		}
+	}()
+	products, kept := make([]feed.Product, 0, len(batch)), make([]heard, 0, len(batch))
 	for _, h := range batch {
 		if !b.intake.Accept.Accepts(h.Key) {
 			b.filtered.Add(1)
