@@ -13,7 +13,8 @@ import (
 // direction, and grows while reads fill it.
 const (
 	minBuffer   = 4 << 10
-	batchBuffer = 512 << 10
+	largeFrame  = 32 << 10
+	batchBuffer = 256 << 10
 	keptBuffer  = 32 << 20
 )
 
@@ -137,7 +138,13 @@ func (r *Reader) skip(h Header) (Frame, error) {
 func (r *Reader) need(n int) error {
 	for r.end-r.start < n {
 		r.makeRoom(n)
-		got, err := r.source.Read(r.buf[r.end:])
+		// Reading little past a large frame lets the next one start at the front
+		// again, in memory that is still in the processor's cache.
+		limit := r.start + n + minBuffer
+		if n < largeFrame {
+			limit = r.start + batchBuffer
+		}
+		got, err := r.source.Read(r.buf[r.end:min(limit, len(r.buf))])
 		r.end += got
 		r.filled = r.end == len(r.buf)
 		if err != nil && r.end-r.start < n {
@@ -164,7 +171,7 @@ func (r *Reader) makeRoom(n int) {
 	}
 	if size = max(size, minBuffer); size != len(r.buf) {
 		r.buf = append(make([]byte, 0, size), r.buf[r.start:r.end]...)[:size]
-	} else if have == 0 || r.start+n > size || size-r.end < size/4 && have < size/8 {
+	} else if r.start > 0 && (have <= largeFrame || r.start+n > size) {
 		copy(r.buf, r.buf[r.start:r.end])
 	} else {
 		return
