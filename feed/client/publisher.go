@@ -95,16 +95,17 @@ func (p *Publisher) Publish(product *feed.Product, done func(feed.Result)) error
 	if !wire.Valid(product) {
 		return Refusal(feed.Invalid)
 	}
-	direct := len(product.Body) >= directSize
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// A product on its own is spared the hand-over to writeLoop.
+	direct := len(product.Body) >= directSize || p.answered == p.published
 	for p.err == nil && (len(p.buf) >= sendBuffer || direct && p.writing) {
 		p.changed.Wait()
 	}
 	if p.err != nil {
 		return p.err
 	}
-	if len(p.buf) == 0 {
+	if len(p.buf) == 0 && !direct {
 		p.changed.Broadcast()
 	}
 	p.buf = wire.AppendHead(p.buf, product, wire.Stamp{})
@@ -122,7 +123,9 @@ func (p *Publisher) Publish(product *feed.Product, done func(feed.Result)) error
 func (p *Publisher) write(body []byte) {
 	buf := p.buf
 	p.buf, p.writing = p.spare[:0], true
-	p.changed.Broadcast()
+	if len(buf) >= sendBuffer {
+		p.changed.Broadcast()
+	}
 	p.mu.Unlock()
 	// On an error the reader finds the cause, which may be the node's own words.
 	_ = p.conn.Write(buf, body)

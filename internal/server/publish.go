@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -14,6 +15,10 @@ import (
 
 // maxUnsynced is how many batches of one publisher may wait for the disk.
 const maxUnsynced = 512
+
+// headStart lets the clients have a product that comes alone before its fsync
+// competes with them for the processors.
+const headStart = time.Millisecond
 
 // publish stores the products that a client sends. One goroutine appends while
 // another acknowledges, so that an fsync covers all that came during the one before.
@@ -32,7 +37,7 @@ func (s *Server) publish(ctx context.Context, conn *wire.Conn, v *visitor) error
 		defer close(receipts)
 		return s.appendAll(ctx, conn, receipts)
 	})
-	err := acknowledge(ctx, conn, receipts)
+	err := s.acknowledge(ctx, conn, receipts)
 	if err == nil {
 		err = intake.Wait()
 	}
@@ -77,9 +82,12 @@ func (s *Server) appendAll(ctx context.Context, conn *wire.Conn, receipts chan<-
 	}
 }
 
-func acknowledge(ctx context.Context, conn *wire.Conn, receipts <-chan spool.Receipt) error {
+func (s *Server) acknowledge(ctx context.Context, conn *wire.Conn, receipts <-chan spool.Receipt) error {
 	var frames []byte
 	for receipt := range receipts {
+		if len(receipts) == 0 && s.clients.Load() > 0 {
+			time.Sleep(headStart)
+		}
 		if err := receipt.Sync(ctx); err != nil {
 			return err
 		}
