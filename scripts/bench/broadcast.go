@@ -33,7 +33,7 @@ func (b *bench) receivers() []entrant {
 			return n.Process, func() int { return stored(t, n) }
 		}
 	}
-	entrants := []entrant{{ours, nbspd("spool_files=1").highestRate}}
+	entrants := []entrant{{ours, nbspd(logOnly).highestRate}, {ours + " with plain files", nbspd("spool_files=1").highestRate}}
 	if b.nbsp != "" {
 		entrants = append(entrants, entrant{"Nbsp", receiver(func(t rig.T, _ workload, buffer string) (*rig.Process, func() int) {
 			n := rig.NewNbsp(t, b.nbsp, roomy...).Set(channelSettings...).Set("udprcvsize=" + buffer).Start()
@@ -71,7 +71,7 @@ func (start receiver) highestRate(t rig.T, w workload) []figure {
 			daemon, count := start(t, part, strings.TrimSpace(string(buffer)))
 			frames := framesOf(part)
 			settle(t, daemon.PID())
-			rate = transmit(t, frames, rate)
+			timedWrite(t, part, 2, func() { rate = transmit(t, frames, rate) })
 			settle(t, daemon.PID())
 			whole = count() == len(part)
 		}))
