@@ -25,6 +25,7 @@ import (
 	"example.com/nbspd/feed/sbn"
 	"example.com/nbspd/feed/sbn/capture"
 	"example.com/nbspd/internal/synthetic"
+	"example.com/nbspd/internal/wait"
 )
 
 type broadcastFlags struct {
@@ -276,13 +277,10 @@ func (s *frameSender) pace(ctx context.Context, seconds float64) error {
 		return ctx.Err()
 	}
 	const maxCatchUp = 5 * time.Millisecond
-	switch wait := time.Until(s.due); {
-	case wait > 0:
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-		}
-	case wait < -maxCatchUp:
+	switch ahead := time.Until(s.due); {
+	case ahead > 0:
+		wait.For(ctx, ahead)
+	case ahead < -maxCatchUp:
 		s.due = time.Now().Add(-maxCatchUp)
 	}
 	s.due = s.due.Add(time.Duration(math.Round(seconds * float64(time.Second))))

@@ -15,6 +15,7 @@ import (
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed/wire"
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 )
 
 // roundSpacing is the least time between two rounds, however much news there is.
@@ -28,7 +29,7 @@ type Discovery struct {
 	settings conf.Discovery
 	self     wire.Announcement
 	join     func(conf.Discovery) (medium, error)
-	news     chan struct{}
+	news     wait.Signal
 
 	mu    sync.Mutex
 	table table
@@ -48,7 +49,7 @@ func NewDiscovery(log hclog.Logger, settings conf.Discovery, name string, listen
 		settings: settings,
 		self:     wire.Announcement{Name: name},
 		join:     joinGroup,
-		news:     make(chan struct{}, 1),
+		news:     wait.NewSignal(),
 		table:    table{interval: settings.Interval, neighbours: map[string]neighbour{}},
 		round:    make(chan struct{}),
 	}
@@ -76,9 +77,7 @@ func (d *Discovery) Run(ctx context.Context) error {
 	for {
 		d.holdRound()
 		due := time.After(d.settings.Interval)
-		select {
-		case <-time.After(min(roundSpacing, d.settings.Interval)):
-		case <-ctx.Done():
+		if !wait.For(ctx, min(roundSpacing, d.settings.Interval)) {
 			return nil
 		}
 		select {
@@ -160,7 +159,7 @@ func (d *Discovery) receive(lan medium) {
 		}
 		d.learn(from, b.masters, false)
 		if b.asks {
-			signal(d.news)
+			d.news.Raise()
 		}
 	}
 }
@@ -189,7 +188,7 @@ func (d *Discovery) learn(from netip.Addr, announcements []wire.Announcement, re
 			d.log.Warn("ignored an announcement", "from", from, "name", a.Name, "error", err)
 		case changed:
 			d.log.Info("discovered a node", "name", a.Name, "endpoint", endpoint, "from", from)
-			signal(d.news)
+			d.news.Raise()
 		}
 	}
 }

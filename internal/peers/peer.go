@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 )
 
 // A peer whose every session brings something and then ends at once would be
@@ -30,7 +31,7 @@ func endOf(err error) error { return cmp.Or(err, errClosed) }
 type peer struct {
 	address string
 	link    *Link
-	changed chan struct{}
+	changed wait.Signal
 	cancel  context.CancelFunc
 	done    chan struct{}
 
@@ -43,7 +44,7 @@ func newPeer(log hclog.Logger, t Target) *peer {
 	return &peer{
 		address: t.Address,
 		link:    newLink(log, t.Address, t.Discovered),
-		changed: make(chan struct{}, 1),
+		changed: wait.NewSignal(),
 		done:    make(chan struct{}),
 	}
 }
@@ -59,7 +60,7 @@ func (p *peer) update(policy Policy, t Target) {
 	p.mu.Lock()
 	p.policy, p.target = policy, t
 	p.mu.Unlock()
-	signal(p.changed)
+	p.changed.Raise()
 }
 
 func (p *peer) current() (Policy, Target) {

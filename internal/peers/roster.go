@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 )
 
 // A Finder looks for masters until ctx ends, and calls found whenever it has
@@ -31,7 +32,7 @@ type Search struct {
 type Roster struct {
 	log     hclog.Logger
 	set     *Set
-	changed chan struct{}
+	changed wait.Signal
 
 	mu         sync.Mutex
 	policy     Policy
@@ -52,7 +53,7 @@ type search struct {
 
 // NewRoster returns a roster with no targets.
 func NewRoster(log hclog.Logger, policy Policy) *Roster {
-	return &Roster{log: log, set: NewSet(log, policy), policy: policy, changed: make(chan struct{}, 1)}
+	return &Roster{log: log, set: NewSet(log, policy), policy: policy, changed: wait.NewSignal()}
 }
 
 // Update is Set.Update, with searches. One that has the name of a running
@@ -61,7 +62,7 @@ func (r *Roster) Update(policy Policy, configured []Target, searches []Search) {
 	r.mu.Lock()
 	r.policy, r.configured, r.wanted = policy, configured, searches
 	r.mu.Unlock()
-	signal(r.changed)
+	r.changed.Raise()
 }
 
 // Run searches and dials until ctx ends.
@@ -128,7 +129,7 @@ func (r *Roster) record(s *search, found []report.Neighbour, err error) {
 		r.log.Info("looking for masters", "search", s.Name, "error", err)
 	}
 	s.found, s.fault = found, fault
-	signal(r.changed)
+	r.changed.Raise()
 }
 
 // stillConnected returns the masters that s had found, that are not among found, and that work.

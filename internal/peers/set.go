@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 )
 
 // A Target is a peer to keep a session with.
@@ -30,7 +31,7 @@ type Target struct {
 // A Set keeps a session going with each of its targets.
 type Set struct {
 	log     hclog.Logger
-	changed chan struct{}
+	changed wait.Signal
 
 	mu      sync.Mutex
 	policy  Policy
@@ -40,7 +41,7 @@ type Set struct {
 
 // NewSet returns a set with no targets.
 func NewSet(log hclog.Logger, policy Policy) *Set {
-	return &Set{log: log, policy: policy, changed: make(chan struct{}, 1)}
+	return &Set{log: log, policy: policy, changed: wait.NewSignal()}
 }
 
 // Update starts sessions with the targets that are new, forgets those that
@@ -50,7 +51,7 @@ func (s *Set) Update(policy Policy, targets []Target) {
 	s.mu.Lock()
 	s.policy, s.targets = policy, targets
 	s.mu.Unlock()
-	signal(s.changed)
+	s.changed.Raise()
 }
 
 // Run dials until ctx ends, and returns once every session has.
@@ -122,12 +123,4 @@ func (s *Set) Report() []report.Peer {
 		reports[i] = p.link.report()
 	}
 	return reports
-}
-
-// signal wakes the reader of c, which has room for one, without blocking.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 )
 
 const (
@@ -38,15 +39,13 @@ func SRV(resolver *net.Resolver, name string, policy Policy) Finder {
 			}
 			found(slices.Clone(masters), err)
 
-			wait := srvRefresh
+			pause := srvRefresh
 			if failures++; err == nil {
 				failures = 0
 			} else {
-				wait = min(wait, max(policy.Backoff(failures), leastSpacing))
+				pause = min(pause, max(policy.Backoff(failures), leastSpacing))
 			}
-			select {
-			case <-time.After(wait):
-			case <-ctx.Done():
+			if !wait.For(ctx, pause) {
 				return
 			}
 		}

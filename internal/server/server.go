@@ -16,6 +16,7 @@ import (
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/wire"
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool"
 )
 
@@ -128,10 +129,7 @@ func (s *Server) acceptLoop(ctx context.Context, l net.Listener, connections *sy
 		if err != nil {
 			// Usually descriptors have run out, and some will come free.
 			s.log.Error("cannot accept a connection", "cause", err)
-			select {
-			case <-time.After(100 * time.Millisecond):
-			case <-ctx.Done():
-			}
+			wait.For(ctx, 100*time.Millisecond)
 			continue
 		}
 		connections.Go(func() {

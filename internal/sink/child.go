@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"example.com/nbspd/internal/wait"
 )
 
 // A child is a running program, with all that it has started in turn.
@@ -52,7 +54,7 @@ func startChild(log hclog.Logger, words, env []string, stdin io.Reader) (*child,
 
 // kill ends the child's whole process group, and waits for the child.
 func (c *child) kill() {
-	if !isClosed(c.exited) {
+	if !wait.IsClosed(c.exited) {
 		// It fails only if the group has just ended by itself.
 		_ = syscall.Kill(-c.cmd.Process.Pid, syscall.SIGKILL)
 	}

@@ -59,52 +59,6 @@ func isRefusal(err error) bool { return errors.As(err, new(refusal)) }
 // grace is how long a stopping consumer has to finish what it has begun.
 const grace = 1500 * time.Millisecond
 
-// withGrace returns a context that outlives ctx by the grace period.
-func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		sleep(late, grace)
-		cancel()
-	})
-	return late, func() {
-		stop()
-		cancel()
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// A signal wakes one goroutine. Raising it twice is the same as once.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
 // before returns the position from which a reader gets the product at p next.
 func before(p feed.Position) feed.Position {
 	p.Seq--

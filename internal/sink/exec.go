@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 )
 
 const (
@@ -95,7 +96,7 @@ func (w *execWorker) deliver(ctx context.Context, products []feed.Product) (int,
 }
 
 func (w *execWorker) work(ctx context.Context) error {
-	late, cancel := withGrace(ctx)
+	late, cancel := wait.WithGrace(ctx, grace)
 	defer cancel()
 	var runners sync.WaitGroup
 	for range w.concurrency {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 )
 
 // A fileAction is `file = PATH`.
@@ -152,7 +153,7 @@ func (w *filer) work(ctx context.Context) error {
 		if w.keep > 0 {
 			period = min(max(w.keep/4, time.Second), expiryPeriod)
 		}
-		for sleep(ctx, period) {
+		for wait.For(ctx, period) {
 			if err := w.expire(ctx, time.Now()); err != nil {
 				w.env.log.Error("cannot use an action's list of files, so old ones stay; check statedir", "error", err)
 			}

@@ -17,6 +17,7 @@ import (
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool"
 )
 
@@ -218,7 +219,7 @@ func (f *Files) evict(products iter.Seq[*feed.Product]) {
 // or that were wiped: they stay until the spool needs their room. It returns
 // when none is left, or ctx ends.
 func (f *Files) tidy(ctx context.Context) {
-	for left := true; left && sleep(ctx, tidyPeriod); {
+	for left := true; left && wait.For(ctx, tidyPeriod); {
 		slots, use := f.slots.Load(), f.spool.Report()
 		left = false
 		f.removeWhile(ctx, func(e entry) bool {

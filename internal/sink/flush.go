@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 )
 
 // flushPeriod is how long written files may wait to be made durable. The spool
@@ -22,7 +23,7 @@ const flushPeriod = 3 * time.Second
 type unflushed struct {
 	flusher *flusher
 	folders []string
-	dirty   signal
+	dirty   wait.Signal
 	// writing is held around each delivery, so that a flush can wait one out.
 	writing sync.Mutex
 
@@ -32,7 +33,7 @@ type unflushed struct {
 }
 
 func newUnflushed(f *flusher, folders ...string) *unflushed {
-	return &unflushed{flusher: f, folders: folders, dirty: newSignal()}
+	return &unflushed{flusher: f, folders: folders, dirty: wait.NewSignal()}
 }
 
 // writeEach writes products until one fails, and has them flushed later.
@@ -42,7 +43,7 @@ func (u *unflushed) writeEach(ctx context.Context, products []feed.Product, writ
 	u.mu.Lock()
 	u.next = cmp.Or(u.next, products[0].Position)
 	u.mu.Unlock()
-	u.dirty.raise()
+	u.dirty.Raise()
 	for i := range products {
 		if err := ctx.Err(); err != nil {
 			return i, err
@@ -63,7 +64,7 @@ func (u *unflushed) unfinished() feed.Position {
 func (u *unflushed) prompt() {}
 
 func (u *unflushed) work(ctx context.Context) error {
-	late, cancel := withGrace(ctx)
+	late, cancel := wait.WithGrace(ctx, grace)
 	defer cancel()
 	for running := true; running; {
 		select {
@@ -71,7 +72,7 @@ func (u *unflushed) work(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 		// All consumers wake together, and so share a flush.
-		running = sleep(ctx, time.Until(time.Now().Truncate(flushPeriod).Add(flushPeriod)))
+		running = wait.For(ctx, time.Until(time.Now().Truncate(flushPeriod).Add(flushPeriod)))
 		if err := u.flush(late); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 )
 
 // maxRefusals is how often a product is tried before it is set aside.
@@ -84,7 +85,7 @@ func (h *health) failed(ctx context.Context, t *tries, p *parcel, err error) boo
 	h.err = err
 	// A program that refuses everything is probably broken, so each product that
 	// it costs slows the next.
-	wait := h.retry.Load().Backoff(t.failures + h.streak)
+	delay := h.retry.Load().Backoff(t.failures + h.streak)
 	if aside {
 		h.streak++
 	}
@@ -93,8 +94,8 @@ func (h *health) failed(ctx context.Context, t *tries, p *parcel, err error) boo
 		*t = tries{}
 		return true
 	}
-	h.log.Warn("a consumer failed, and will be tried again", "error", err, "after", wait)
-	sleep(ctx, wait)
+	h.log.Warn("a consumer failed, and will be tried again", "error", err, "after", delay)
+	wait.For(ctx, delay)
 	return false
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 )
 
 // An encoder returns, in memory of its own, what a program is to read for a product.
@@ -99,7 +100,7 @@ func (w *pipeWorker) deliver(ctx context.Context, products []feed.Product) (int,
 }
 
 func (w *pipeWorker) work(ctx context.Context) error {
-	late, cancel := withGrace(ctx)
+	late, cancel := wait.WithGrace(ctx, grace)
 	defer cancel()
 	defer w.quit(late)
 	settled := time.NewTimer(w.timeout)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 )
 
 const (
@@ -37,7 +38,7 @@ type forwarder struct {
 	connect func(context.Context) (repository, error)
 	health  *health
 	room    *semaphore.Weighted
-	wake    signal
+	wake    wait.Signal
 	tries   tries
 
 	mu    sync.Mutex
@@ -45,7 +46,7 @@ type forwarder struct {
 }
 
 func newForwarder(e env, connect func(context.Context) (repository, error)) *forwarder {
-	return &forwarder{connect: connect, health: e.health, room: semaphore.NewWeighted(repositoryQueue), wake: newSignal()}
+	return &forwarder{connect: connect, health: e.health, room: semaphore.NewWeighted(repositoryQueue), wake: wait.NewSignal()}
 }
 
 // weight is about the memory that a product takes, but lets any one into the queue.
@@ -71,7 +72,7 @@ func (f *forwarder) deliver(ctx context.Context, products []feed.Product) (int, 
 		f.mu.Lock()
 		f.queue = append(f.queue, p)
 		f.mu.Unlock()
-		f.wake.raise()
+		f.wake.Raise()
 	}
 	return len(products), nil
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/netfilter"
 	"example.com/nbspd/spool"
 )
@@ -15,7 +16,7 @@ import (
 // cursor, so a stalled one costs the others nothing.
 type scanner struct {
 	spool *spool.Spool
-	wake  signal
+	wake  wait.Signal
 
 	// reading is held while a batch is judged, and guards the fields below it.
 	reading sync.Mutex
@@ -37,7 +38,7 @@ type hit struct {
 type watch struct {
 	scanner *scanner
 	terms   *netfilter.Terms
-	wake    signal
+	wake    wait.Signal
 	spans   []span // the first may be being read, so it never grows
 }
 
@@ -73,9 +74,9 @@ func (s *scanner) add(terms *netfilter.Terms, at, from feed.Position) *watch {
 		s.mu.Lock()
 		s.at = s.reader.Position() // unlike from, it is surely in this spool
 		s.mu.Unlock()
-		s.wake.raise()
+		s.wake.Raise()
 	}
-	w := &watch{scanner: s, terms: terms, wake: newSignal()}
+	w := &watch{scanner: s, terms: terms, wake: wait.NewSignal()}
 	w.rewind(at)
 	s.watches, s.search = append(s.watches, w), nil
 	return w
@@ -163,7 +164,7 @@ func (w *watch) push(next span) {
 		}
 	}
 	w.spans = append(w.spans, next)
-	w.wake.raise()
+	w.wake.Raise()
 }
 
 // rewind makes the cursor read for itself from a position up to the scan.

@@ -15,6 +15,7 @@ import (
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/netfilter"
 	"example.com/nbspd/spool"
 )
@@ -73,7 +74,7 @@ func New(log hclog.Logger, sp *spool.Spool, config *Config) *Set {
 		log:      log,
 		spool:    sp,
 		stateDir: config.settings.Node.StateDir,
-		scanner:  &scanner{spool: sp, wake: newSignal()},
+		scanner:  &scanner{spool: sp, wake: wait.NewSignal()},
 		flusher:  &flusher{waiting: map[uint64][]chan<- error{}},
 		marks:    loadMarks(sp.State()),
 	}
@@ -98,7 +99,7 @@ func (s *Set) Run(ctx context.Context) error {
 	var helpers sync.WaitGroup
 	helpers.Go(func() { s.scanner.run(ctx, &health{log: s.log.With("consumer", "actions"), retry: &s.retry}) })
 	helpers.Go(func() { s.files.tidy(ctx) })
-	for sleep(ctx, reviewPeriod) {
+	for wait.For(ctx, reviewPeriod) {
 		s.review()
 	}
 	helpers.Wait()
@@ -242,7 +243,7 @@ func (s *Set) stop(cursors []*cursor) {
 		case <-c.stopped:
 		case <-ctx.Done():
 		}
-		if !isClosed(c.stopped) {
+		if !wait.IsClosed(c.stopped) {
 			c.env.log.Warn("a consumer did not stop in time; its last products will be delivered again")
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/nbs"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool"
 )
 
@@ -39,7 +40,7 @@ func (f Fifo) Session(ctx context.Context, link Link) error {
 
 	// Writers were told that what is in the pipe is delivered. So a stop only
 	// turns new writers away, and the reader goes on to the end of the data.
-	storing, stop := withGrace(ctx)
+	storing, stop := wait.WithGrace(ctx, grace)
 	defer stop()
 	defer context.AfterFunc(ctx, func() {
 		os.Remove(f.Settings.Path)

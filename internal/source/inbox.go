@@ -15,6 +15,7 @@ import (
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool"
 )
 
@@ -71,10 +72,8 @@ func (in *Inbox) Run(ctx context.Context) error {
 		default:
 			in.fail("cannot use the inbox; will keep trying", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, reopenDelay) {
 			return nil
-		case <-time.After(reopenDelay):
 		}
 	}
 }

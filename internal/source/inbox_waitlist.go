@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"example.com/nbspd/internal/wait"
 )
 
 // A waiter is a file that has been noticed and not yet dealt with.
@@ -26,7 +28,7 @@ type waiter struct {
 
 // A waitlist holds each noticed path once, and hands paths out when they are due.
 type waitlist struct {
-	wake chan struct{}
+	wake wait.Signal
 
 	mu    sync.Mutex
 	paths map[string]*waiter
@@ -34,7 +36,7 @@ type waitlist struct {
 }
 
 func newWaitlist() *waitlist {
-	return &waitlist{wake: make(chan struct{}, 1), paths: map[string]*waiter{}}
+	return &waitlist{wake: wait.NewSignal(), paths: map[string]*waiter{}}
 }
 
 // notice lists a path. One that is listed already keeps its turn, unless it
@@ -61,10 +63,7 @@ func (l *waitlist) schedule(w *waiter, due time.Time) {
 	w.due, w.again = due, false
 	heap.Push(&l.queue, w)
 	if w.index == 0 {
-		select {
-		case l.wake <- struct{}{}:
-		default:
-		}
+		l.wake.Raise()
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
 	"example.com/nbspd/internal/natsfeed"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/netfilter"
 	"example.com/nbspd/spool"
 )
@@ -40,7 +41,7 @@ type NATS struct {
 func (s NATS) Session(ctx context.Context, link Link) error {
 	// The connection outlives ctx, so that what was stored can be acknowledged.
 	// Until there is any such thing, nothing is gained by waiting.
-	lasting, stop := withGrace(ctx)
+	lasting, stop := wait.WithGrace(ctx, grace)
 	defer stop()
 	keepGrace := context.AfterFunc(ctx, stop)
 	conn, err := natsfeed.Dial(lasting, s.Master.NATS)

@@ -13,6 +13,7 @@ import (
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed/nbs"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool"
 )
 
@@ -41,7 +42,7 @@ func (s NBS) Session(ctx context.Context, link Link) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
 
-	storing, stop := withGrace(ctx)
+	storing, stop := wait.WithGrace(ctx, grace)
 	defer stop()
 	in := &masterConn{ctx: ctx, conn: conn, link: link, silence: s.Master.Silence()}
 	out := &intake{log: s.Log.With("peer", s.Master.String()), spool: s.Spool, link: link}

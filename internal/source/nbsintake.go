@@ -111,13 +111,3 @@ func (in *intake) flush(ctx context.Context) error {
 	in.products, in.bytes = in.products[:0], 0
 	return nil
 }
-
-// withGrace returns a context that outlasts ctx by the grace.
-func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
-	return later, func() {
-		stop()
-		cancel()
-	}
-}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 )
 
 //go:embed page
@@ -64,10 +65,8 @@ func (m *Monitor) keepServing(ctx context.Context) {
 				m.pageFailed(err)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, listenRetry) {
 			return
-		case <-time.After(listenRetry):
 		}
 	}
 }
