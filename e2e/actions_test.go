@@ -147,7 +147,7 @@ func forecasts(count int) (stream []byte, filed map[string]string) {
 }
 
 func feedThousandActions(t testing.TB, master *rig.Node, stream []byte) {
-	rig.Output(t, rig.WithInput(master.CtlCommand("insert", "--split", "-"), bytes.NewReader(stream)))
+	master.Insert(stream, "--split")
 	master.WaitStatus("all but the stalled action to catch up", func(s report.Node) bool {
 		return !slices.ContainsFunc(s.Sinks, func(c report.Sink) bool { return (c.Backlog.Products > 0) != (c.Name == "stalled") })
 	})

@@ -19,7 +19,6 @@ import (
 	"example.com/nbspd/internal/need"
 	"example.com/nbspd/internal/report"
 	"example.com/nbspd/internal/rig"
-	"example.com/nbspd/internal/synthetic"
 )
 
 // A dish plays the satellite receiver of a master that listens on loopback.
@@ -94,13 +93,6 @@ func spoolSums(products ...feed.Product) map[string]string {
 		sums[p.Path()] = rig.Sum(p.Body)
 	}
 	return sums
-}
-
-func syntheticProducts(seed uint64, size, count int) (products []feed.Product) {
-	for generator := synthetic.New(seed, size); len(products) < count; {
-		products = append(products, generator.Next())
-	}
-	return products
 }
 
 func TestBroadcastRecordingReachesASlave(t *testing.T) {

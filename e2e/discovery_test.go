@@ -50,9 +50,9 @@ func TestAutoFeedsFromMatchingMasters(t *testing.T) {
 	a, b := lan.AddHost(), lan.AddHost()
 	east := masterOn(t, a, discovering("dish-east", "servername=0.0.0.0")...)
 	west := masterOn(t, b, discovering("dish-west", "discovery_interface="+rig.Interface)...)
-	insertBulletin(t, masterOn(t, a, discovering("test-bench")...), "AFDBOX", 1)
-	insertBulletin(t, masterOn(t, a, "node_name=dish-unannounced"), "AFDBOX", 2)
-	sums := []string{insertBulletin(t, east, "AFDBOX", 3), insertBulletin(t, west, "AFDBOX", 4)}
+	insertBulletin(masterOn(t, a, discovering("test-bench")...), "AFDBOX", 1)
+	insertBulletin(masterOn(t, a, "node_name=dish-unannounced"), "AFDBOX", 2)
+	sums := []string{insertBulletin(east, "AFDBOX", 3), insertBulletin(west, "AFDBOX", 4)}
 
 	// The relay's own name fits its pattern.
 	relay := slaveOn(t, b, "auto:dish-*", discovering("dish-relay", "feature(nbs1server)=1")...)
@@ -62,7 +62,7 @@ func TestAutoFeedsFromMatchingMasters(t *testing.T) {
 
 	// On a new port, east is the same master, and the relay goes on from its position.
 	east.Set("serverport=0").Restart()
-	checkHolds(t, relay, append(sums, insertBulletin(t, east, "AFDBOX", 5))...)
+	checkHolds(t, relay, append(sums, insertBulletin(east, "AFDBOX", 5))...)
 	waitMasters(relay, report.Connected, report.Connected)
 	if again := relay.Status().Spool.Duplicates; again != 0 {
 		t.Errorf("%d products were sent again", again)
@@ -81,12 +81,12 @@ func TestAutoOverIPv6AndTLS(t *testing.T) {
 	dish := a.Adopt(rig.NewMaster(t, discovering("dish", certs.of("dish")...)...)).Set(ipv6...).Start()
 	// An announcement proves nothing: the certificate must have the name.
 	borrower := a.Adopt(rig.NewMaster(t, discovering("dish-2", certs.of("guest")...)...)).Set(ipv6...).Start()
-	insertBulletin(t, borrower, "AFDBOX", 1)
+	insertBulletin(borrower, "AFDBOX", 1)
 	slave := slaveOn(t, b, "autos:dish*", discovering("slave", append(ipv6, certs.trust())...)...)
 	slave.WaitStatus("the borrowed name to fail", func(s report.Node) bool {
 		return len(s.Masters) == 2 && strings.Contains(s.Masters[1].Error, "not dish-2")
 	})
-	checkHolds(t, slave, insertBulletin(t, dish, "AFDBOX", 2))
+	checkHolds(t, slave, insertBulletin(dish, "AFDBOX", 2))
 }
 
 func TestAnnouncementsCrossConnectionsAndAreForwarded(t *testing.T) {
@@ -110,7 +110,7 @@ func TestAnnouncementsCrossConnectionsAndAreForwarded(t *testing.T) {
 
 	gateway.Set("discovery_forward=1").Restart()
 	waitNeighbours(slave, "dish", "gateway", "hub")
-	checkHolds(t, slave, insertBulletin(t, dish, "AFDBOX", 1))
+	checkHolds(t, slave, insertBulletin(dish, "AFDBOX", 1))
 }
 
 func TestDiscoveryHearsOnlyItsGroup(t *testing.T) {

@@ -73,7 +73,7 @@ func TestSRVFeedsFromEveryTarget(t *testing.T) {
 	there, here := network.AddHost(), network.AddHost()
 	certs := issueCertificates(t, "east,east.test", "west,west.test")
 	east, west := masterOn(t, there, certs.of("east")...), masterOn(t, there, certs.of("west")...)
-	sums := []string{insertBulletin(t, east, "AFDBOX", 1), insertBulletin(t, west, "AFDBOX", 2)}
+	sums := []string{insertBulletin(east, "AFDBOX", 1), insertBulletin(west, "AFDBOX", 2)}
 	serveDNS(t, here, dnsZone{"east.test": netip.MustParseAddrPort(east.Address()), "west.test": netip.MustParseAddrPort(west.Address())})
 	for _, master := range []string{"srv:_nbs._tcp.test", "srvs:_nbs._tcp.test"} {
 		slave := slaveOn(t, here, master, certs.trust())
@@ -89,12 +89,12 @@ func TestMasterIsResolvedForEachAttempt(t *testing.T) {
 	master := masterOn(t, before, "serverport=2210")
 	zone := serveDNS(t, here, dnsZone{"dish.test": netip.MustParseAddrPort(master.Address())})
 	slave := slaveOn(t, here, "dish.test", rig.Eager...)
-	first := insertBulletin(t, master, "AFDBOX", 1)
+	first := insertBulletin(master, "AFDBOX", 1)
 	checkHolds(t, slave, first)
 
 	master.Stop()
 	after.Adopt(master).Start()
 	waitFault(slave, before.IP)
 	zone.Store(&dnsZone{"dish.test": netip.MustParseAddrPort(master.Address())})
-	checkHolds(t, slave, first, insertBulletin(t, master, "AFDBOX", 2))
+	checkHolds(t, slave, first, insertBulletin(master, "AFDBOX", 2))
 }

@@ -18,7 +18,7 @@ func TestForwardToFromBehindNAT(t *testing.T) {
 	if dish.Address() != "" {
 		t.Errorf("the dish listens on %s", dish.Address())
 	}
-	sums := []string{insertBulletin(t, dish, "AFDBOX", 1)}
+	sums := []string{insertBulletin(dish, "AFDBOX", 1)}
 	waitFault(dish, "server_publishers")
 	checkHolds(t, hub)
 
@@ -33,7 +33,7 @@ func TestForwardToFromBehindNAT(t *testing.T) {
 	inside.Run("ip", "address", "add", "10.77.0.99/24", "dev", rig.Interface)
 	dish.Kill()
 	dish.Start()
-	sums = append(sums, insertBulletin(t, dish, "AFDBOX", 2))
+	sums = append(sums, insertBulletin(dish, "AFDBOX", 2))
 	checkHolds(t, hub, sums...)
 	if peer := waitMasters(hub, report.Connected)[0]; peer.Products != 2 {
 		t.Errorf("the session should have gone on, with each product sent once: %+v", peer)
@@ -47,7 +47,7 @@ func TestForwardToFromBehindNAT(t *testing.T) {
 	// The position outlasts the session, and the hub itself.
 	hub.Stop()
 	dish.Start()
-	sums = append(sums, insertBulletin(t, dish, "AFDBOX", 3))
+	sums = append(sums, insertBulletin(dish, "AFDBOX", 3))
 	checkHolds(t, hub.Start(), sums...)
 	if again := hub.Status().Spool.Duplicates; again != 0 {
 		t.Errorf("%d products were sent again", again)
@@ -61,9 +61,9 @@ func TestHubGetsPastAProductThatIsDamagedAtItsMaster(t *testing.T) {
 	t.Parallel()
 	hub := rig.Master(t, "server_publishers=127.0.0.1")
 	dish := rig.NewMaster(t).WriteConfig("nbspd.conf", "").Start()
-	first := insertBulletin(t, dish, "AFDBOX", 1)
-	insertBulletin(t, dish, "AFDBOX", 2)
-	last := insertBulletin(t, dish, "AFDBOX", 3)
+	first := insertBulletin(dish, "AFDBOX", 1)
+	insertBulletin(dish, "AFDBOX", 2)
+	last := insertBulletin(dish, "AFDBOX", 3)
 	dish.WaitFiles(3)
 	// The damage comes while the dish runs, so that no check at start-up finds it.
 	for _, name := range rig.FileNames(t, dish.Path("log")) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/client"
 	"example.com/nbspd/internal/rig"
 	"example.com/nbspd/spool"
@@ -18,13 +19,10 @@ func BenchmarkGetAmongMillionsOfKeys(b *testing.B) {
 	node := client.Local(master.StateDir)
 	key := func(n int) string { return "key/" + strconv.Itoa(n) }
 	for end := spool.MaxKeys; end <= 12*spool.MaxKeys; end += spool.MaxKeys {
-		publisher, err := node.Publisher(b.Context())
-		rig.Must(b, err)
-		for n := end - spool.MaxKeys; n < end; n++ {
-			p := client.Keyed(key(n), []byte(key(n)))
-			rig.Must(b, publisher.Publish(&p, nil))
-		}
-		rig.Must(b, publisher.Close())
+		rig.Must(b, storeEach(b, master, spool.MaxKeys, func(i int) feed.Product {
+			name := key(end - spool.MaxKeys + i)
+			return client.Keyed(name, []byte(name))
+		}))
 
 		b.Run(fmt.Sprint(end), func(b *testing.B) {
 			for i := 0; b.Loop(); i++ {

@@ -89,8 +89,8 @@ func TestMongoHasEveryProductOnceThoughItIsKilled(t *testing.T) {
 	large := synthetic.New(54, 54_000_000).Next().Body
 	bare := large[bytes.IndexFunc(large[24:], func(r rune) bool { return r >= 'A' })+24:]
 	copies := [][]byte{bare, slices.Concat([]byte{0x40, 0x0c}, make([]byte, 22), bare)}
-	insertBody(t, first, copies[0])
-	insertBody(t, second, copies[1])
+	first.Insert(copies[0])
+	second.Insert(copies[1])
 	mongod.start()
 	rig.Eventually(t, "an upload to begin", func() bool { return countDocuments(t, db, "products.chunks") > 0 })
 	mongod.Kill()
@@ -124,7 +124,7 @@ func TestMongoHasEveryProductOnceThoughItIsKilled(t *testing.T) {
 
 	mongod.Pause()
 	defer mongod.Resume()
-	insertBody(t, first, synthetic.New(55, 20_000_000).Next().Body)
+	first.Insert(synthetic.New(55, 20_000_000).Next().Body)
 	if took := first.Stop(); took > 5*time.Second {
 		t.Errorf("with the server frozen, stopping took %v", took)
 	}
@@ -209,8 +209,8 @@ func TestMongoWithTLSLoginEventsAndExpiry(t *testing.T) {
 
 	brief, _ := forwardingMaster(t, "mongodb = "+uri+"\ncredentials_env = MONGO_LOGIN\nkeep = 3s")
 	brief.Env = []string{"MONGO_LOGIN=feeder:" + servicePassword}
-	insertBody(t, brief.Start(), synthetic.New(1, 5_000_000).Next().Body)
-	insertBody(t, brief, synthetic.New(2, 1000).Next().Body)
+	brief.Start().Insert(synthetic.New(1, 5_000_000).Next().Body)
+	brief.Insert(synthetic.New(2, 1000).Next().Body)
 	awaitForwarded(brief, 2)
 	rig.Eventually(t, "documents and large bodies to expire", func() bool {
 		return countDocuments(t, db, "products")+countDocuments(t, db, "products.files")+countDocuments(t, db, "products.chunks") == 0

@@ -190,7 +190,7 @@ func TestNATSResumesAndTellsOfGaps(t *testing.T) {
 	products, sent := syntheticProducts(3, 500, 9), 0
 	publish := func(n int) {
 		for _, p := range products[sent : sent+n] {
-			insertBody(t, master, p.Body)
+			master.Insert(p.Body)
 		}
 		sent += n
 		awaitForwarded(master, sent)
@@ -239,7 +239,7 @@ func TestNATSResumesAndTellsOfGaps(t *testing.T) {
 
 	server.Pause()
 	defer server.Resume()
-	insertBody(t, master, synthetic.New(4, 30_000_000).Next().Body)
+	master.Insert(synthetic.New(4, 30_000_000).Next().Body)
 	for _, n := range []*rig.Node{master, slave, member} {
 		if took := n.Stop(); took > 5*time.Second {
 			t.Errorf("with the server frozen, stopping took %v", took)
@@ -255,10 +255,10 @@ func TestNATSCarriesAnyProductToAnyClient(t *testing.T) {
 	master, _ := forwardingMaster(t, "nats = "+url, "node_name=dish1")
 	master.Start()
 	bulletin := []byte("FXUS61 KBOX 011200\r\r\nAFDBOX\r\r\nCloudy.\r\r\n")
-	insertBody(t, master, bulletin)
+	master.Insert(bulletin)
 	sizes := []int{1<<20 - 2000, 1<<20 - 1, 1 << 20, 54_000_000, 3_000_000}
 	for i, size := range sizes {
-		insertBody(t, master, synthetic.New(uint64(i), size).Next().Body)
+		master.Insert(synthetic.New(uint64(i), size).Next().Body)
 	}
 	for _, value := range []string{"A", "", "A"} {
 		setValue(t, master, "gauge > *", []byte(value))
@@ -318,7 +318,7 @@ func TestNATSWithTLSAndLogin(t *testing.T) {
 	server.start()
 	secure := fmt.Sprintf("%s?ca=%s&cert=%s&key=%s", server.address, ca, pair.Cert, pair.Key)
 	master, _ := forwardingMaster(t, "nats = nats://"+secure+"\ncredentials = "+scratchFile(t, "login", []byte("feeder:"+servicePassword+"\r\n")))
-	insertBody(t, master.Start(), []byte("hello"))
+	master.Start().Insert([]byte("hello"))
 
 	slave := rig.NewSlave(t, rig.Eager...)
 	slave.Masters, slave.Env = []string{"nats://" + secure + "&credentials_env=NATS_LOGIN"}, []string{"NATS_LOGIN=feeder:" + servicePassword}

@@ -96,7 +96,7 @@ func metarText(n int) string {
 func insertMetars(t *testing.T, node *rig.Node, numbers ...int) {
 	t.Helper()
 	for _, n := range numbers {
-		rig.Output(t, rig.WithInput(node.CtlCommand("insert", "-"), strings.NewReader(metarText(n))))
+		node.Insert([]byte(metarText(n)))
 	}
 }
 

@@ -17,7 +17,7 @@ func insertSamples(t *testing.T, node *rig.Node, sizes ...int) (products []feed.
 	t.Helper()
 	for n, size := range sizes {
 		p := rig.Sample(n, size)
-		rig.Output(t, rig.WithInput(node.CtlCommand("insert", "-"), bytes.NewReader(p.Body)))
+		node.Insert(p.Body)
 		products = append(products, p)
 	}
 	return products

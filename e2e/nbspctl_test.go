@@ -70,11 +70,11 @@ func TestRemoteTailLeavesQueuesAlone(t *testing.T) {
 func TestTailOutlivesItsNodeAndReportsAGap(t *testing.T) {
 	t.Parallel()
 	master := rig.Master(t, "feature(spooltype)=2")
-	insertValue(t, master, "x", "--key", "before")
+	master.Insert([]byte("x"), "--key", "before")
 	tail := rig.Start(t, master.CtlCommand("tail", "--from", "oldest"))
 	tail.WaitLog("before")
 	master.Restart()
-	insertValue(t, master, "x", "--key", "after")
+	master.Insert([]byte("x"), "--key", "after")
 	for _, text := range []string{"nbspctl: reconnecting", "nbspctl: gap: the spool was wiped", "after"} {
 		tail.WaitLog(text)
 	}
@@ -120,7 +120,7 @@ func TestTailAndGetOfADamagedProduct(t *testing.T) {
 	t.Parallel()
 	master := rig.Master(t, "spool_files=0")
 	for _, key := range []string{"first", "spoilt", "last"} {
-		insertValue(t, master, "the value of "+key, "--key", key)
+		master.Insert([]byte("the value of "+key), "--key", key)
 	}
 	master.Stop()
 	spoilText(t, master.Path("log"), "the value of spoilt")

@@ -107,7 +107,7 @@ func TestNbspSiteServerAcceptPattern(t *testing.T) {
 	c := dialNBS(t, master.Address(), "NBS1")
 	master.WaitClients(1)
 	for _, heading := range []string{"SAUS70 KBOX", "SDUS51 KWBC"} {
-		rig.Output(t, rig.WithInput(master.CtlCommand("insert", "-"), strings.NewReader(heading+" 261200\r\r\n")))
+		master.Insert([]byte(heading + " 261200\r\r\n"))
 	}
 	insertMetars(t, master, 1)
 	c.want(1)

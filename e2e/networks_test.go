@@ -1,59 +1,15 @@
 package e2e
 
 import (
-	"bytes"
 	"fmt"
-	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"example.com/nbspd/feed/client"
 	"example.com/nbspd/internal/report"
 	"example.com/nbspd/internal/rig"
 )
-
-// numberedBulletin returns a product of about size bytes that no other number gives.
-func numberedBulletin(awips string, n, size int) []byte {
-	noise := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(n), byte(n >> 8), byte(n >> 16)}).Read(noise) // it cannot fail
-	return append(fmt.Appendf(nil, "FXUS61 KBOX 011200\r\r\n%s\r\r\nnumber %d\r\r\n", awips, n), noise...)
-}
-
-// insertBulletin stores a small product on a node, and returns its sum.
-func insertBulletin(t testing.TB, n *rig.Node, awips string, number int) string {
-	t.Helper()
-	return insertBody(t, n, numberedBulletin(awips, number, 100))
-}
-
-func insertBody(t testing.TB, n *rig.Node, body []byte) string {
-	t.Helper()
-	rig.Output(t, rig.WithInput(n.CtlCommand("insert", "-"), bytes.NewReader(body)))
-	return rig.Sum(body)
-}
-
-// queueSamples stores count samples of a size on a node.
-func queueSamples(t testing.TB, n *rig.Node, count, size int) {
-	t.Helper()
-	publisher, err := client.Local(n.StateDir).Publisher(t.Context())
-	rig.Must(t, err)
-	for i := range count {
-		p := rig.Sample(i, size)
-		rig.Must(t, publisher.Publish(&p, nil))
-	}
-	rig.Must(t, publisher.Close())
-}
-
-// checkHolds waits until a node has products with these sums, and requires each once and no other.
-func checkHolds(t testing.TB, n *rig.Node, sums ...string) {
-	t.Helper()
-	got := slices.Sorted(maps.Values(n.WaitFiles(len(sums))))
-	if stored := n.Status().Spool.LastSeq; stored != uint64(len(sums)) || !slices.Equal(got, slices.Sorted(slices.Values(sums))) {
-		t.Fatalf("%s stored %d products in %d files, want exactly the %d that were sent", n.Program, stored, len(got), len(sums))
-	}
-}
 
 // waitMasters waits until a node's masters are in these states, in order.
 func waitMasters(n *rig.Node, states ...report.State) []report.Peer {
@@ -94,7 +50,9 @@ func TestBlacklistShowsInStatusAndLog(t *testing.T) {
 func TestSessionsThatFailAtOnceAreNoHotLoop(t *testing.T) {
 	t.Parallel()
 	master := rig.Master(t)
-	sum := insertBody(t, master, numberedBulletin("AFDBOX", 1, 100_000))
+	body := numberedBulletin("AFDBOX", 1, 100_000)
+	master.Insert(body)
+	sum := rig.Sum(body)
 	link := rig.NewProxy(t, master.Address())
 	// Each session is established, and then cut within its first product.
 	link.Sabotage(func(int) rig.Plan { return rig.Plan{Harm: rig.Cut, Direction: rig.Down, At: 5000} })

@@ -102,7 +102,7 @@ func TestStatusPage(t *testing.T) {
 
 	master.Drop("a", []byte("FXUS61 KBOX 011200\r\r\nAFDBOX\r\r\nSnow ends by noon.\r\r\n"))
 	master.Drop("b", []byte("WFUS54 KOUN 011201\r\r\nTOROUN\r\r\nTake cover now.\r\r\n"))
-	rig.Output(t, rig.WithInput(master.CtlCommand("insert", "--key", key, "-"), strings.NewReader(body)))
+	master.Insert([]byte(body), "--key", key)
 	page.see("#products tbody", "kbox_fxus61-afdbox", "koun_wfus54-toroun", key)
 	page.see("#summary", "All is well")
 

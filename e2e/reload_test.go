@@ -135,7 +135,7 @@ func TestReloadPurgesAGrowingBacklog(t *testing.T) {
 	master := rig.NewMaster(t, "spool_purge_on_overload=1").WriteConfig("nbspd.conf", "feature(spooltype) = 1\n").Start()
 	w, s := witnessOf(t, master.Address(), "away", ""), newSupplier(t, master, sampleSize(100))
 	w.leave()
-	// A stall of this machine can hide the growth for a second, so it may take another try.
+	// A stall of the host can hide the growth for a second, so it may take another try.
 	need.Eventually(t, "a purge", func() bool {
 		reconfigure(master, "feature(spooltype) = 1")
 		for began := time.Now(); time.Since(began) < 4*time.Second; time.Sleep(50 * time.Millisecond) {

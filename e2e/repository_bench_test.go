@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -36,18 +35,6 @@ func backlogged(b *testing.B, action string, products []feed.Product) *rig.Node 
 	rig.Must(b, fillMaster(b, master.Start(), products))
 	master.Stop()
 	return master
-}
-
-// fillMaster stores products as fast as a node takes them.
-func fillMaster(b *testing.B, master *rig.Node, products []feed.Product) error {
-	publisher, err := client.Local(master.StateDir).Publisher(b.Context())
-	if err != nil {
-		return err
-	}
-	for i := 0; i < len(products) && err == nil; i++ {
-		err = publisher.Publish(&products[i], nil)
-	}
-	return errors.Join(err, publisher.Close())
 }
 
 // awaitCount returns a node's state as soon as a counter has reached count.

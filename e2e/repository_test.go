@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"example.com/nbspd/feed/client"
 	"example.com/nbspd/internal/peers"
 	"example.com/nbspd/internal/report"
 	"example.com/nbspd/internal/rig"
@@ -57,12 +56,6 @@ func awaitOnwardFault(master *rig.Node, cause string) {
 	awaitOnward(master, "the action to fail with "+cause, func(s report.Sink) bool {
 		return s.State == report.Failing && strings.Contains(s.Error, cause)
 	})
-}
-
-// setValue stores a sample of a key.
-func setValue(t testing.TB, n *rig.Node, key string, body []byte) {
-	_, err := client.Local(n.StateDir).Store(t.Context(), client.Keyed(key, body))
-	rig.Must(t, err)
 }
 
 func scratchFile(t testing.TB, name string, content []byte) string {

@@ -96,20 +96,6 @@ func TestRetentionOfADefaultMemorySpool(t *testing.T) {
 	}
 }
 
-// floodNode stores count products, each with a key of its own, as fast as it can.
-func floodNode(t testing.TB, node *rig.Node, count, size int) int {
-	publisher, err := client.Local(node.StateDir).Publisher(t.Context())
-	rig.Must(t, err)
-	p := rig.Sample(1, size)
-	for n := range count {
-		p.ID, p.Key = client.NewID(), fmt.Sprint("flood-", n)
-		p.Name = p.Key
-		rig.Must(t, publisher.Publish(&p, nil))
-	}
-	rig.Must(t, publisher.Close())
-	return count
-}
-
 func TestRetentionByAgeGoesByTheSourceTimestamp(t *testing.T) {
 	t.Parallel()
 	master := rig.Master(t, "spool_retention=time", "spool_max_age=1h", "spool_check_interval_secs=1")

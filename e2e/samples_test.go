@@ -18,11 +18,6 @@ import (
 	"example.com/nbspd/internal/rig"
 )
 
-func insertValue(t *testing.T, n *rig.Node, value string, flags ...string) {
-	t.Helper()
-	rig.Output(t, rig.WithInput(n.CtlCommand("insert", flags...), strings.NewReader(value)))
-}
-
 // valuesSeen returns each sample's event, and its key's value afterwards.
 func valuesSeen(t *testing.T, n *rig.Node, from client.Start, values *client.Values) string {
 	t.Helper()
@@ -46,12 +41,12 @@ func TestEveryEventReachesALateReaderTwoHopsAway(t *testing.T) {
 		}
 	}
 	began := time.Now()
-	insertValue(t, master, "A", "--key", "k")
-	insertValue(t, master, "B", "--key", "k")
+	master.Insert([]byte("A"), "--key", "k")
+	master.Insert([]byte("B"), "--key", "k")
 	restartAll((*rig.Node).Kill)
-	insertValue(t, master, "A", "--key", "k")
-	insertValue(t, master, "+", "--key", "k", "--tag", "append")
-	insertValue(t, master, "3", "--key", "k", "--tag", "repeat")
+	master.Insert([]byte("A"), "--key", "k")
+	master.Insert([]byte("+"), "--key", "k", "--tag", "append")
+	master.Insert([]byte("3"), "--key", "k", "--tag", "repeat")
 	leaf.WaitSeq(5)
 	restartAll(func(n *rig.Node) { n.Stop() })
 	if value := leaf.Ctl("get", "k"); value != "A+" {
@@ -63,8 +58,8 @@ func TestEveryEventReachesALateReaderTwoHopsAway(t *testing.T) {
 	if r := leaf.TryCtl("get", "k"); r.Code != 4 {
 		t.Errorf("after the removal: %+v", r)
 	}
-	insertValue(t, master, "A", "--key", "k")
-	insertValue(t, master, "!", "--key", "k", "--tag", "append")
+	master.Insert([]byte("A"), "--key", "k")
+	master.Insert([]byte("!"), "--key", "k", "--tag", "append")
 	leaf.WaitSeq(8)
 	restartAll((*rig.Node).Kill)
 
@@ -102,10 +97,10 @@ func TestAnNBS1SlaveGetsOnlyWholeValues(t *testing.T) {
 	master := rig.Master(t)
 	slave := rig.Slave(t, "1,"+strings.Replace(master.Address(), ":", ",", 1))
 	master.WaitClients(1)
-	insertValue(t, master, "first", "--key", "k")
-	insertValue(t, master, "fragment", "--key", "k", "--tag", "append")
+	master.Insert([]byte("first"), "--key", "k")
+	master.Insert([]byte("fragment"), "--key", "k", "--tag", "append")
 	master.Ctl("remove", "k")
-	insertValue(t, master, "last", "--key", "k")
+	master.Insert([]byte("last"), "--key", "k")
 	slave.WaitSeq(2)
 	var got []string
 	eachSample(t, slave, client.Oldest(), func(s *client.Sample) { got = append(got, string(s.Body)) })
@@ -119,15 +114,15 @@ func TestASlaveStartsWithTheLatestValuesAndGoesOn(t *testing.T) {
 	master := rig.Master(t)
 	for _, pair := range []string{"a=1", "b=1", "gone=1", "a=2"} {
 		key, value, _ := strings.Cut(pair, "=")
-		insertValue(t, master, value, "--key", key)
+		master.Insert([]byte(value), "--key", key)
 	}
-	insertValue(t, master, "+", "--key", "b", "--tag", "append")
+	master.Insert([]byte("+"), "--key", "b", "--tag", "append")
 	master.Ctl("remove", "gone")
 	slave := rig.Slave(t, master.Address(), "slave_start=latest")
 	slave.WaitSeq(3)
 	slave.Stop()
-	insertValue(t, master, "3", "--key", "a")
-	insertValue(t, master, "4", "--key", "a")
+	master.Insert([]byte("3"), "--key", "a")
+	master.Insert([]byte("4"), "--key", "a")
 	slave.Start().WaitSeq(5)
 	const want = "add b=1, update a=2, partialupdate b=1+, update a=3, update a=4"
 	if got := valuesSeen(t, slave, client.Oldest(), client.NewValues()); got != want {
@@ -140,8 +135,8 @@ func TestChangesPassTheRuleThatTheirValuePassed(t *testing.T) {
 	const key, warning = "klix_wfus54-torlix", "WFUS54 KLIX 061501\nTORLIX\n"
 	master := rig.NewMaster(t).WriteConfig("netfilter.conf", "[all]\nclients = *\nrule = allow awips=^TOR\n").Start()
 	slave := rig.Slave(t, master.Address())
-	insertValue(t, master, warning)
-	insertValue(t, master, "more", "--key", key, "--tag", "append")
+	master.Insert([]byte(warning))
+	master.Insert([]byte("more"), "--key", key, "--tag", "append")
 	if slave.WaitSeq(2); slave.Ctl("get", key) != warning+"more" {
 		t.Error("the change was not applied")
 	}
@@ -163,10 +158,10 @@ func TestTheTornadoExamplePrintsEachWarning(t *testing.T) {
 	tornado := rig.Start(t, exec.Command(program, link.Address()))
 	rig.Eventually(t, "the subscription", func() bool { return link.Passed(rig.Down) > 300 }) // past its first heartbeat
 	const first, second = "WFUS54 KLIX 061501\nTORLIX\nfirst", "WFUS53 KTOP 061502\nTORTOP\nsecond"
-	insertValue(t, master, "\x01\r\r\n123 \r\r\n"+first+"\r\r\n\x03")
-	insertValue(t, master, "WUUS55 KBOU 062202\nSVRBOU\n")
+	master.Insert([]byte("\x01\r\r\n123 \r\r\n" + first + "\r\r\n\x03"))
+	master.Insert([]byte("WUUS55 KBOU 062202\nSVRBOU\n"))
 	master.Restart()
-	insertValue(t, master, second)
+	master.Insert([]byte(second))
 	if tornado.WaitLog("second\n"); tornado.Log() != first+"\n"+second+"\n" {
 		t.Errorf("it printed %q", tornado.Log())
 	}
@@ -177,7 +172,7 @@ func splitInto(t *testing.T, n *rig.Node, stream []byte) (bodies [][]byte) {
 	t.Helper()
 	var end feed.Position
 	eachSample(t, n, client.Oldest(), func(s *client.Sample) { end = s.Position })
-	rig.Output(t, rig.WithInput(n.CtlCommand("insert", "--split", "--force"), bytes.NewReader(stream)))
+	n.Insert(stream, "--split", "--force")
 	eachSample(t, n, client.After(end), func(s *client.Sample) {
 		if bodies = append(bodies, bytes.Clone(s.Body)); s.Heading.IsZero() || s.Body[0] != '\x01' {
 			t.Errorf("a product starts with %.40q", s.Body)

@@ -19,7 +19,8 @@ func TestMatchAndCompressionAreEachSlavesOwn(t *testing.T) {
 	const size = 200_000
 	master := rig.Master(t)
 	text := append(numberedBulletin("AFDBOX", 1, 0), bytes.Repeat([]byte("DRY AND MILD. "), size/14)...)
-	all := []string{insertBody(t, master, text), insertBulletin(t, master, "TORBOX", 2)}
+	master.Insert(text)
+	all := []string{rig.Sum(text), insertBulletin(master, "TORBOX", 2)}
 	for _, tt := range []struct {
 		setting string
 		want    []string
@@ -55,8 +56,8 @@ func TestSlowLinkSettingsChangeLive(t *testing.T) {
 	master := rig.Master(t, "server_maxclients=2")
 	slave := rig.NewSlave(t, rig.Eager...).WriteConfig("nbspd.conf", "slave_match = awips=^tor\n")
 	slave.Masters = []string{master.Address()}
-	insertBulletin(t, master, "AFDBOX", 1)
-	first := insertBulletin(t, master, "TORBOX", 2)
+	insertBulletin(master, "AFDBOX", 1)
+	first := insertBulletin(master, "TORBOX", 2)
 	checkHolds(t, slave.Start(), first)
 
 	// Another slave takes the seat that the express lane would need.
@@ -64,7 +65,7 @@ func TestSlowLinkSettingsChangeLive(t *testing.T) {
 	master.WaitClients(2)
 	slave.WriteConfig("nbspd.conf", "slave_express = awips=^tor\nslave_compress = 1\n").Ctl("reload")
 	slave.WaitLog("no room for the express lane")
-	checkHolds(t, slave, first, insertBulletin(t, master, "AFDBOX", 3))
+	checkHolds(t, slave, first, insertBulletin(master, "AFDBOX", 3))
 }
 
 // A crawl is so slow that no backlog of these tests gets through within their patience.
@@ -91,7 +92,7 @@ func TestExpressOvertakesAndIsStoredOnce(t *testing.T) {
 			t.Parallel()
 			master := rig.Master(t)
 			queueSamples(t, master, backlog, 100_000)
-			warnings := []string{insertBulletin(t, master, "TORBOX", 1)}
+			warnings := []string{insertBulletin(master, "TORBOX", 1)}
 			slave, link := join(t, master)
 			overtake := func() {
 				t.Helper()
@@ -101,13 +102,13 @@ func TestExpressOvertakesAndIsStoredOnce(t *testing.T) {
 				})
 			}
 			overtake()
-			warnings = append(warnings, insertBulletin(t, master, "TORBOX", 2))
+			warnings = append(warnings, insertBulletin(master, "TORBOX", 2))
 			overtake()
 			// Overtaking must not move the position that the backlog resumes from.
 			slave.Kill()
 			link.Cut()
 			slave.Start()
-			warnings = append(warnings, insertBulletin(t, master, "TORBOX", 3))
+			warnings = append(warnings, insertBulletin(master, "TORBOX", 3))
 			overtake()
 
 			link.Restore()

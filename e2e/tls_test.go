@@ -54,7 +54,7 @@ func TestOnlyACertificateProvesAName(t *testing.T) {
 	ours, theirs := issueCertificates(t, "master,127.0.0.1", "radar-1", "guest"), issueCertificates(t, "radar-1")
 	master := rig.NewMaster(t, ours.of("master", "server_publishers=name:radar-*")...).WriteConfig("netfilter.conf", radarRules).Start()
 	// The public product comes last, so a client that has it has had all that it will get.
-	private, public := insertBulletin(t, master, "N0QBOX", 1), insertBulletin(t, master, "TORBOX", 2)
+	private, public := insertBulletin(master, "N0QBOX", 1), insertBulletin(master, "TORBOX", 2)
 	submission := filepath.Join(rig.TempDir(t), "submission")
 	rig.Must(t, os.WriteFile(submission, numberedBulletin("N0QBOX", 3, 100), 0o644))
 
@@ -88,7 +88,7 @@ func TestOnlyACertificateProvesAName(t *testing.T) {
 				return
 			}
 			forwarder := rig.NewMaster(t, client.settings...).Set("node_name=radar-1", "forwardto="+address).Start()
-			insertBulletin(t, forwarder, "N0QBOX", 4)
+			insertBulletin(forwarder, "N0QBOX", 4)
 			waitFault(forwarder, "server_publishers")
 			if stored := master.Status().Spool.LastSeq; stored != 2 {
 				t.Errorf("the master has %d products, want its own 2", stored)
@@ -110,7 +110,7 @@ func TestRequiredCertificate(t *testing.T) {
 	t.Parallel()
 	certs := issueCertificates(t, "master,127.0.0.1", "radar-1")
 	master := rig.Master(t, certs.of("master", "tls_client_auth=required")...)
-	sum := insertBulletin(t, master, "TORBOX", 1)
+	sum := insertBulletin(master, "TORBOX", 1)
 	checkHolds(t, rig.Slave(t, "nbss://"+master.Address(), certs.of("radar-1")...), sum)
 
 	for address, reason := range map[string]string{
@@ -133,7 +133,7 @@ func TestSlaveChecksItsMaster(t *testing.T) {
 		"tls_cert":          nil,
 	} {
 		master := rig.Master(t, settings...)
-		insertBulletin(t, master, "TORBOX", 1)
+		insertBulletin(master, "TORBOX", 1)
 		slave := rig.Slave(t, "nbss://"+master.Address(), ours.trust(), "retry_delay_ms=10", "connect_failure_threshold=2")
 		waitMasters(slave, report.Blacklisted)
 		waitFault(slave, reason)
@@ -147,7 +147,7 @@ func TestForwardToByCertificateName(t *testing.T) {
 	hub := rig.Master(t, certs.of("radar-1", "server_publishers=name:dish")...)
 	// The certificate of the node that is dialled proves its name to the rules too.
 	dish := rig.NewMaster(t, certs.of("dish", "forwardto=nbss://"+hub.Address())...).WriteConfig("netfilter.conf", radarRules).Start()
-	checkHolds(t, hub, insertBulletin(t, dish, "N0QBOX", 1))
+	checkHolds(t, hub, insertBulletin(dish, "N0QBOX", 1))
 }
 
 func TestReloadRenewsAndShutsOutCertificates(t *testing.T) {
@@ -159,7 +159,7 @@ func TestReloadRenewsAndShutsOutCertificates(t *testing.T) {
 
 	rig.Output(t, rig.Command(t, "nbspctl", "cert", "issue", "--dir", string(certs), "--renew", "master,127.0.0.1"))
 	master.Ctl("reload")
-	checkHolds(t, slave, insertBulletin(t, master, "TORBOX", 1))
+	checkHolds(t, slave, insertBulletin(master, "TORBOX", 1))
 
 	master.WriteConfig("nbspd.conf", "server_deny = name:radar-1\n").Ctl("reload")
 	waitFault(slave, "not admitted")
@@ -169,7 +169,7 @@ func TestByDefaultNobodyInsertsOrControls(t *testing.T) {
 	t.Parallel()
 	certs := issueCertificates(t, "master,127.0.0.1", "radar-1")
 	master := rig.Master(t, certs.of("master")...)
-	rig.Output(t, rig.WithInput(master.CtlCommand("insert", "--key", "key", "-"), strings.NewReader("a value")))
+	master.Insert([]byte("a value"), "--key", "key")
 	for address, settings := range map[string][]string{master.Address(): nil, "nbss://" + master.Address(): certs.of("radar-1")} {
 		for _, command := range [][]string{{"insert", "-"}, {"remove", "key"}, {"reload"}, {"verify"}, {"status"}} {
 			cmd := rig.Command(t, "nbspctl", slices.Concat(command, []string{"-m", address}, tlsFlags(settings))...)
@@ -215,7 +215,7 @@ func TestSilentConnectionsMakeWayForASlave(t *testing.T) {
 		defer conn.Close()
 	}
 	master.WaitStatus("the surplus to be closed", func(s report.Node) bool { return s.Server.Rejected >= 100 })
-	checkHolds(t, rig.Slave(t, master.Address()), insertBulletin(t, master, "TORBOX", 1))
+	checkHolds(t, rig.Slave(t, master.Address()), insertBulletin(master, "TORBOX", 1))
 }
 
 func TestCertKeepsWhatItMade(t *testing.T) {

@@ -148,7 +148,7 @@ func TestExpressOnAThinLink(t *testing.T) {
 	slave.WaitSeq(1) // the link is full
 
 	for i := range warnings {
-		insertBody(t, master, numberedBulletin("TORBOX", i, 2000))
+		master.Insert(numberedBulletin("TORBOX", i, 2000))
 		rig.Eventually(t, "the warning", func() bool { return got.count() > i })
 		time.Sleep(rig.Scale(0, 1300*time.Millisecond))
 	}

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -214,6 +215,12 @@ func (n *Node) Ctl(command string, args ...string) string {
 func (n *Node) TryCtl(command string, args ...string) Result {
 	n.t.Helper()
 	return Exec(n.t, n.CtlCommand(command, args...))
+}
+
+// Insert stores body with nbspctl insert and the flags, and requires success.
+func (n *Node) Insert(body []byte, flags ...string) {
+	n.t.Helper()
+	Output(n.t, WithInput(n.CtlCommand("insert", flags...), bytes.NewReader(body)))
 }
 
 // TryStatus asks the node for its state.
