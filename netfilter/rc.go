@@ -118,6 +118,9 @@ func literalAt(command tcl.Command, i int) string {
 }
 
 func describe(command tcl.Command) string {
+	if literalAt(command, 0) == "" {
+		return "a command whose name is computed, or is followed by a no-break space,"
+	}
 	words := []rune(strings.Join(strings.Fields(literalAt(command, 0)+" "+literalAt(command, 1)), " "))
 	return "the command `" + string(words[:min(len(words), 40)]) + "`"
 }

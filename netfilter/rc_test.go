@@ -69,6 +69,7 @@ func TestRCRefused(t *testing.T) {
 	cond := func(text string) string { return "lappend cond {\n" + text + "\n}\nlappend action {}" }
 	action := func(text string) string { return "lappend cond 1\nlappend action {break\n" + text + "}" }
 	for text, want := range map[string]string{
+		"\nlappend\u00a0cond\u00a0$x":         ":2: a command whose name is computed, or is followed by a no-break space, is not",
 		"\nsource other.rc":                   ":2: the command `source other.rc` is not supported",
 		"lappend cond 1":                      ":1: a cond is left without an action",
 		"lappend action {}":                   ":1: an action is left without a cond",
