@@ -25,7 +25,7 @@ func (d *draft) combine() error {
 }
 
 func (d *draft) combineFilters() {
-	if d.IsSet("filterlist") {
+	if d.isSet("filterlist") {
 		return
 	}
 	for i, mode := range d.filterModes {
@@ -47,7 +47,7 @@ func (d *draft) combineSpool() error {
 		return d.Blame("feature(nbs2server)", errors.New("NBS2 sends the paths of plain files, and none are written; set spool_files to 1, or serve NBS1"))
 	}
 	for _, name := range []string{"mspoolbdb_dbcache_mb", "mspoolbdb_ndb", "mspoolbdb_maxsize_per128"} {
-		if db := d.memoryDB; d.IsSet(name) && !d.IsSet("spool_memory_size") {
+		if db := d.memoryDB; d.isSet(name) && !d.isSet("spool_memory_size") {
 			d.Spool.MemorySize = max(int64(db.megabytes)*int64(db.count)*int64(db.per128)*humanize.MiByte/128, humanize.MByte)
 			d.derive("spool_memory_size", strconv.FormatInt(d.Spool.MemorySize, 10), name)
 		}
@@ -64,7 +64,7 @@ func (d *draft) derive(name, text, from string) {
 // combineChannels pairs groups with ports.
 func (d *draft) combineChannels() error {
 	groups, ports := d.groups, d.ports
-	switch hasGroups, hasPorts := d.IsSet("multicastip"), d.IsSet("multicastport"); {
+	switch hasGroups, hasPorts := d.isSet("multicastip"), d.isSet("multicastport"); {
 	case hasGroups && !hasPorts:
 		ports = nil
 		for _, group := range groups {
@@ -87,7 +87,7 @@ func (d *draft) combineChannels() error {
 		d.derive("multicastip", strings.Trim(fmt.Sprint(groups), "[]"), "multicastport")
 	}
 	blamed := "multicastport"
-	if !d.IsSet(blamed) {
+	if !d.isSet(blamed) {
 		blamed = "multicastip"
 	}
 	count := max(len(groups), len(ports))

@@ -51,7 +51,7 @@ func TestShippedFilesMakeAMasterWithDefaults(t *testing.T) {
 		t.Errorf("with every line switched on:\n got %+v\nwant %+v", got, want)
 	}
 	for _, e := range s.entries {
-		if !s.IsSet(e.name) {
+		if !s.isSet(e.name) {
 			t.Errorf("%s is not in the shipped files", e.name)
 		}
 	}

@@ -55,7 +55,7 @@ func (t NbspTree) Import(ctx context.Context) (*Imported, error) {
 	if given.ignored != nil {
 		imported.note("left out, since they mean nothing to nbspd: %s", strings.Join(given.ignored, ", "))
 	}
-	if d.Server.Enabled() && !d.IsSet("servername") {
+	if d.Server.Enabled() && !d.isSet("servername") {
 		imported.note("Nbsp listened on the address of the host's name, and nbspd listens on all; set servername to narrow that")
 	}
 	if d.Spool.Type.InMemory() && !d.Netfilter.Enabled {

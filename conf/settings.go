@@ -365,8 +365,8 @@ func (s *Settings) Origin(name string) Origin {
 	return Origin{File: "default"}
 }
 
-// IsSet reports whether the setting of that name was given a value.
-func (s *Settings) IsSet(name string) bool {
+// isSet reports whether the setting of that name was given a value.
+func (s *Settings) isSet(name string) bool {
 	_, ok := s.origins[name]
 	return ok
 }

@@ -9,7 +9,7 @@ type Admission struct {
 
 // Admits reports whether c may connect.
 func (a Admission) Admits(c Client) bool {
-	return !a.Deny.Contains(c) && (a.Allow.IsEmpty() || a.Allow.Contains(c))
+	return !a.Deny.Contains(c) && (a.Allow.isEmpty() || a.Allow.Contains(c))
 }
 
 // NeedsHosts reports whether Admits looks at a client's Hosts.
@@ -19,7 +19,7 @@ func (a Admission) NeedsHosts() bool { return a.Allow.NeedsHosts() || a.Deny.Nee
 // wrappers' files, hosts.allow and hosts.deny, would turn some client of nbspd
 // away. Nbsp obeys those files, so serving then would open a closed server.
 func (a Admission) CheckWrappers(hostsAllow, hostsDeny string) error {
-	if !a.Allow.IsEmpty() || !a.Deny.IsEmpty() {
+	if !a.Allow.isEmpty() || !a.Deny.isEmpty() {
 		return nil
 	}
 	return checkWrappers(hostsAllow, hostsDeny)

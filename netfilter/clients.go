@@ -112,8 +112,8 @@ func matchesAny(globs []*regexp.Regexp, text string) bool {
 	return slices.ContainsFunc(globs, func(g *regexp.Regexp) bool { return g.MatchString(text) })
 }
 
-// IsEmpty reports whether the list has no entries.
-func (cs Clients) IsEmpty() bool { return len(cs.entries) == 0 }
+// isEmpty reports whether the list has no entries.
+func (cs Clients) isEmpty() bool { return len(cs.entries) == 0 }
 
 // NeedsHosts reports whether Contains looks at a client's Hosts.
 func (cs Clients) NeedsHosts() bool { return len(cs.hosts) > 0 }

@@ -62,7 +62,7 @@ func newSection(path string, parsed inifile.Section) (*section, error) {
 			return nil, inifile.Errorf(path, entry.Line, "%s: %w", entry.Key, err)
 		}
 	}
-	if s.clients.IsEmpty() {
+	if s.clients.isEmpty() {
 		return nil, inifile.Errorf(path, parsed.Line, "section [%s] is for nobody; add `clients = ...`, or `clients = *` for everyone", s.name)
 	}
 	for i := range s.rules {

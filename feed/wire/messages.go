@@ -119,7 +119,6 @@ type Announcement struct {
 	Name     string        `json:"name"`
 	Endpoint string        `json:"endpoint"`
 	Master   bool          `json:"master,omitempty"`
-	Hops     int           `json:"hops,omitempty"`
 	Age      time.Duration `json:"age_ns,omitempty"`
 }
 

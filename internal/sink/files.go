@@ -107,9 +107,9 @@ func (f *Files) announceChange() {
 	f.progress.changed = make(chan struct{})
 }
 
-// Written returns the sequence number up to which the files have been written,
+// writtenThrough returns the sequence number up to which the files have been written,
 // and a channel that is closed when that may have changed.
-func (f *Files) Written() (uint64, <-chan struct{}) {
+func (f *Files) writtenThrough() (uint64, <-chan struct{}) {
 	f.progress.Lock()
 	defer f.progress.Unlock()
 	return f.progress.written, f.progress.changed
@@ -199,7 +199,7 @@ func (f *Files) isLeftover(e entry) bool {
 func (f *Files) evict(products iter.Seq[*feed.Product]) {
 	var last uint64
 	gone := f.spool.Oldest().Seq
-	written, _ := f.Written()
+	written, _ := f.writtenThrough()
 	for p := range products {
 		// While a disk buffer drains, products in memory leave ahead of older ones.
 		if last = p.Position.Seq; last > gone && last <= written && p.IsWhole() && !f.borrowed.Load() {

@@ -148,7 +148,7 @@ func (s *site) waitSink(name, what string, done func(report.Sink) bool) report.S
 
 func (s *site) waitWritten() {
 	newest := s.spool.Newest().Seq
-	for written, changed := s.set.Files().Written(); written < newest; written, changed = s.set.Files().Written() {
+	for written, changed := s.set.Files().writtenThrough(); written < newest; written, changed = s.set.Files().writtenThrough() {
 		<-changed
 	}
 }

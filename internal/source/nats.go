@@ -100,9 +100,9 @@ func (r *natsReceiver) name() string {
 
 // receive waits for one message, and adds to the batch those that follow at once.
 func (r *natsReceiver) receive(ctx context.Context, messages jetstream.MessagesContext) error {
-	wait := jetstream.NextContext(ctx)
+	patience := jetstream.NextContext(ctx)
 	for len(r.messages) < natsBatch && r.bytes < natsBatchBytes && ctx.Err() == nil {
-		message, err := messages.Next(wait)
+		message, err := messages.Next(patience)
 		switch {
 		case errors.Is(err, nats.ErrTimeout):
 			return nil
@@ -118,7 +118,7 @@ func (r *natsReceiver) receive(ctx context.Context, messages jetstream.MessagesC
 		if err != nil || meta.NumPending == 0 {
 			return err
 		}
-		wait = jetstream.NextMaxWait(natsLinger)
+		patience = jetstream.NextMaxWait(natsLinger)
 	}
 	return ctx.Err()
 }
