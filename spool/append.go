@@ -229,7 +229,7 @@ func (s *Spool) commit(results []feed.Result, arrived int64, now time.Time, fail
 	}
 	s.count(results, failure)
 	if s.seen.Backlog() {
-		nudge(s.saveNow)
+		s.saveNow.Raise()
 	}
 	clear(e.ids)
 	clear(e.exists)
@@ -241,7 +241,7 @@ func (s *Spool) count(results []feed.Result, failure error) {
 	if failure != nil {
 		s.writeError = failure
 		s.log.Error("cannot write to the spool", "cause", failure)
-		nudge(s.checkNow)
+		s.checkNow.Raise()
 	}
 	for _, r := range results {
 		switch r.Outcome {

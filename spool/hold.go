@@ -59,7 +59,7 @@ func (s *Spool) roomChanged() {
 	defer s.mu.Unlock()
 	s.freed.broadcast()
 	if s.draining() > 0 {
-		nudge(s.checkNow)
+		s.checkNow.Raise()
 	}
 }
 

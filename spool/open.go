@@ -14,6 +14,7 @@ import (
 
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/wire"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool/disk"
 	"example.com/nbspd/spool/seen"
 	"example.com/nbspd/spool/state"
@@ -28,10 +29,10 @@ func Open(o Options) (*Spool, error) {
 		settings: o.Settings, files: o.Files, next: 1,
 		appended: newSignal(),
 		encoder:  encoder{ids: map[feed.ID]uint64{}, exists: map[keyHash]bool{}},
-		syncer:   syncer{synced: newSignal(), syncNow: make(chan struct{}, 1), saveNow: make(chan struct{}, 1)},
+		syncer:   syncer{synced: newSignal(), syncNow: wait.NewSignal(), saveNow: wait.NewSignal()},
 	}
 	s.holders, s.freed = map[*Hold]struct{}{}, newSignal()
-	s.checkNow, s.reapNow = make(chan struct{}, 1), make(chan struct{}, 1)
+	s.checkNow, s.reapNow = wait.NewSignal(), wait.NewSignal()
 	if s.fs == nil {
 		s.fs = disk.OS{}
 	}

@@ -22,7 +22,7 @@ func (s *Spool) Reconfigure(settings conf.Spool, files bool) {
 		s.retire()
 	}
 	s.mu.Unlock()
-	nudge(s.saveNow)
+	s.saveNow.Raise()
 	s.splitAtLimit()
 
 	s.mu.Lock()

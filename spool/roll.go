@@ -28,7 +28,7 @@ func (s *Spool) retire() {
 		return
 	}
 	s.active, s.retired = nil, append(s.retired, g)
-	nudge(s.syncNow)
+	s.syncNow.Raise()
 	// A failed write can leave a segment empty, under the name that its successor needs.
 	if g.empty() {
 		s.lostAtEnd = g.lostBefore

@@ -9,6 +9,7 @@ import (
 
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool/disk"
 )
 
@@ -72,10 +73,10 @@ type retention struct {
 	diskRoom int64      // what the spool could take in all, then
 	fileRoom int64      // and how many plain files
 	growth   growth
-	checkNow chan struct{}
+	checkNow wait.Signal
 
 	doomed    []*segment // evicted, and waiting for the reaper
-	reapNow   chan struct{}
+	reapNow   wait.Signal
 	onEvict   evictFunc
 	lostAtEnd feed.GapReason // becomes lostBefore of the next segment
 	// unattended says that no consumer was known at the last eviction.
@@ -248,7 +249,7 @@ func (s *Spool) evict(i int, p progress) {
 		s.lostAtEnd = feed.GapEvicted
 	}
 	s.doomed = append(s.doomed, g)
-	nudge(s.reapNow)
+	s.reapNow.Raise()
 }
 
 // unlink takes a segment out of the log. The caller holds both locks.

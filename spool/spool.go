@@ -87,14 +87,6 @@ func (s *signal) broadcast() {
 	s.c = make(chan struct{})
 }
 
-// nudge wakes the one goroutine that serves c, if it is not about to wake anyway.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // ID returns the spool's identity.
 func (s *Spool) ID() feed.SpoolID { return s.id }
 

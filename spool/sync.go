@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool/disk"
 )
 
@@ -22,8 +23,8 @@ type syncer struct {
 	syncError  error
 	writeError error
 	synced     signal
-	syncNow    chan struct{}
-	saveNow    chan struct{}
+	syncNow    wait.Signal
+	saveNow    wait.Signal
 }
 
 // Sync returns nil once every product of the receipt is durable, and so is the
@@ -39,7 +40,7 @@ func (r Receipt) Sync(ctx context.Context) error {
 		if done {
 			return nil
 		}
-		nudge(s.syncNow)
+		s.syncNow.Raise()
 		select {
 		case <-synced:
 		case <-ctx.Done():

@@ -13,6 +13,7 @@ import (
 	"example.com/nbspd/conf"
 	"example.com/nbspd/feed/sbn"
 	"example.com/nbspd/internal/report"
+	"example.com/nbspd/internal/wait"
 )
 
 // channelRetry is the pause before a channel that failed is tried again.
@@ -53,12 +54,10 @@ func (c *channel) run(ctx context.Context) {
 				c.setError(err)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, channelRetry) {
 			return
-		case <-time.After(channelRetry):
-			c.connect()
 		}
+		c.connect()
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"example.com/nbspd/feed/sbn"
+	"example.com/nbspd/internal/wait"
 )
 
 const (
@@ -22,14 +23,14 @@ type heard struct {
 
 // A heardQueue keeps the socket readers from ever waiting for the spool.
 type heardQueue struct {
-	ready chan struct{} // holds a token whenever there is something to take
+	ready wait.Signal // raised whenever there is something to take
 
 	mu       sync.Mutex
 	products []heard
 	bytes    int
 }
 
-func newHeardQueue() *heardQueue { return &heardQueue{ready: make(chan struct{}, 1)} }
+func newHeardQueue() *heardQueue { return &heardQueue{ready: wait.NewSignal()} }
 
 // put adds a product, and reports false if there is no room.
 func (q *heardQueue) put(h heard) bool {
@@ -41,10 +42,7 @@ func (q *heardQueue) put(h heard) bool {
 	// One huge grid must not shut out the warning behind it.
 	q.bytes += min(cap(h.Body)+heardOverhead, heardLimit/4)
 	q.products = append(q.products, h)
-	select {
-	case q.ready <- struct{}{}:
-	default:
-	}
+	q.ready.Raise()
 	return true
 }
 

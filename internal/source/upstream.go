@@ -14,6 +14,7 @@ import (
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/client"
 	"example.com/nbspd/feed/wire"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/spool"
 )
 
@@ -70,7 +71,7 @@ func (u *Upstream) Feed(ctx context.Context, link Link, conn *wire.Conn, connect
 	defer stream.Close()
 	link.Established(conn.Peer.Name)
 
-	acks := &acker{stream: stream, acked: request.After, wake: make(chan struct{}, 1)}
+	acks := &acker{stream: stream, acked: request.After, wake: wait.NewSignal()}
 	live := make(chan feed.Position, 1)
 	group.Go(func() error { return u.receive(ctx, link, conn, stream, acks, live) })
 	group.Go(func() error { return acks.run(ctx) })
@@ -149,13 +150,11 @@ func (u *Upstream) store(ctx context.Context, products []feed.Product) (spool.Re
 
 func announce(ctx context.Context, stream *client.Stream, gossip wire.Gossip) error {
 	for {
-		nodes, wait := gossip.Tell()
+		nodes, pause := gossip.Tell()
 		if err := stream.Announce(nodes); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !wait.For(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}
@@ -164,7 +163,7 @@ func announce(ctx context.Context, stream *client.Stream, gossip wire.Gossip) er
 // An acker tells the master of each position once it is durable here.
 type acker struct {
 	stream *client.Stream
-	wake   chan struct{}
+	wake   wait.Signal
 	acked  feed.Position
 	failed bool
 
@@ -178,10 +177,7 @@ func (a *acker) add(receipt spool.Receipt, position feed.Position) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.receipts, a.position = append(a.receipts[:min(len(a.receipts), 1)], receipt), position
-	select {
-	case a.wake <- struct{}{}:
-	default:
-	}
+	a.wake.Raise()
 }
 
 func (a *acker) run(ctx context.Context) error {
@@ -203,9 +199,6 @@ func (a *acker) run(ctx context.Context) error {
 		}
 		a.stream.Ack(position)
 		a.acked = position
-		select {
-		case <-time.After(ackPause):
-		case <-ctx.Done():
-		}
+		wait.For(ctx, ackPause)
 	}
 }
