@@ -17,8 +17,9 @@ import (
 // reload makes a new one.
 type Config struct {
 	conf.Server
-	serial      uint64      // tells it from every other
-	tls         *tls.Config // nil without a certificate
+	serial      uint64        // tells it from every other
+	replaced    chan struct{} // closed once another is in force
+	tls         *tls.Config   // nil without a certificate
 	tlsRequired bool
 	rules       *netfilter.Rules
 	admission   netfilter.Admission
@@ -31,7 +32,8 @@ var configSerial atomic.Uint64
 
 // Load reads and checks the rules and lists that settings name. It changes nothing.
 func Load(settings *conf.Settings, secure *tls.Config) (*Config, error) {
-	c := &Config{Server: settings.Server, serial: configSerial.Add(1), tls: secure, tlsRequired: settings.TLS.ClientAuth == conf.CertRequired}
+	c := &Config{Server: settings.Server, tls: secure, tlsRequired: settings.TLS.ClientAuth == conf.CertRequired}
+	c.serial, c.replaced = configSerial.Add(1), make(chan struct{})
 	c.spoolDir = settings.Files.Dir
 	var errs []error
 	parse := func(name, list string) netfilter.Clients {

@@ -16,6 +16,7 @@ import (
 
 	"example.com/nbspd/feed"
 	"example.com/nbspd/feed/wire"
+	"example.com/nbspd/internal/wait"
 	"example.com/nbspd/netfilter"
 	"example.com/nbspd/spool"
 )
@@ -134,11 +135,11 @@ func (n *native) send(ctx context.Context) error {
 	if err := n.open(); err != nil {
 		return err
 	}
-	ticker := time.NewTicker(n.ackEvery)
-	defer ticker.Stop()
+	timer := time.NewTimer(n.ackEvery)
+	defer timer.Stop()
 	for caughtUp := false; ; {
 		ready := n.reader.Ready()
-		idle := !isClosed(ready)
+		idle := !wait.IsClosed(ready)
 		var err error
 		if idle && !caughtUp {
 			caughtUp, err = true, n.beat(true)
@@ -149,10 +150,12 @@ func (n *native) send(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		ticked := false
+		ticked, untold := false, n.untold
 		select {
 		case <-ready:
-		case <-ticker.C:
+		case <-timer.C:
+			ticked = true
+		case <-n.terms.config.replaced:
 			ticked = true
 		case <-n.chase:
 			ticked, n.untold = true, true
@@ -163,7 +166,7 @@ func (n *native) send(ctx context.Context) error {
 			if err := n.renew(ctx, config); err != nil {
 				return err
 			}
-			ticker.Reset(n.ackEvery)
+			ticked = true
 		}
 		if ticked {
 			err = n.tick(idle)
@@ -173,15 +176,9 @@ func (n *native) send(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
+		if ticked || n.untold && !untold {
+			timer.Reset(n.nextTick())
+		}
 	}
 }
 
@@ -217,10 +214,18 @@ func (n *native) renew(ctx context.Context, config *Config) error {
 	return n.beat(false)
 }
 
+// nextTick returns how long tick can wait. Waking is most of what an idle client costs.
+func (n *native) nextTick() time.Duration {
+	if n.untold || n.server.hooks.Gossip != nil {
+		return n.ackEvery
+	}
+	return time.Until(n.lastSent.Add(n.heartbeat))
+}
+
 func (n *native) tick(idle bool) error {
 	if gossip := n.server.hooks.Gossip; gossip != nil && n.queue != nil && time.Now().After(n.gossipAt) {
-		nodes, wait := gossip.Tell()
-		n.gossipAt = time.Now().Add(wait)
+		nodes, pause := gossip.Tell()
+		n.gossipAt = time.Now().Add(pause)
 		if err := n.message(wire.Announce{Nodes: nodes}); err != nil {
 			return err
 		}

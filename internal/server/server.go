@@ -80,7 +80,7 @@ func (s *Server) closeListeners() {
 }
 
 // Reconfigure applies new rules and timeouts, to connected clients too.
-func (s *Server) Reconfigure(config *Config) { s.config.Store(config) }
+func (s *Server) Reconfigure(config *Config) { close(s.config.Swap(config).replaced) }
 
 // Address returns where the server listens, or "".
 func (s *Server) Address() string {
