@@ -46,7 +46,7 @@ func (b *bench) receivers() []entrant {
 			return rig.Start(t, home.command("noaaportIngester", "-m", groupIP, "-I", "127.0.0.1", "-R", buffer)), home.products
 		}).highestRate})
 	}
-	return append(entrants, entrant{bare + ", the sender", func(t rig.T, w workload) []figure {
+	return append(entrants, entrant{bare + ", only sending", func(t rig.T, w workload) []figure {
 		return []figure{megabits(transmit(t, framesOf(w), 0))}
 	}})
 }
@@ -122,7 +122,10 @@ func (b *bench) footprint(t rig.T, w workload) []figure {
 	const aDay, keys, quiet = 24 * 60 * 60 * 100, 50_000, 10 * time.Second
 	n := startNbspd(t, nil, newMaster(t, "spool_max_size=500MB"))
 	for i := range b.count(aDay) {
-		p := client.Keyed(fmt.Sprint(i%keys), nil)
+		p := client.Removal("none") // which has an identity, and makes no plain file
+		if i >= b.count(aDay)-keys {
+			p = client.Keyed(fmt.Sprint(i), nil)
+		}
 		rig.Must(t, n.publisher.Publish(&p, nil))
 	}
 	n.flush()

@@ -26,22 +26,22 @@ func (b *bench) peerRaces() (races []race) {
 			races = append(races, race{name + ", " + l.name, l.loader, entrants})
 		}
 	}
-	large := []load{{"text", b.text(200_000)}, {"grids", b.grids(4000)}, {"real products", b.real(10_000)}, {"random mix", b.mix(10_000)}}
-	small := []load{{"text", b.text(50_000)}, {"grids", b.grids(1500)}}
+	large := []load{{"text", b.text(100_000)}, {"grids", b.grids(4000)}, {"real products", b.real(5000)}, {"random mix", b.mix(5000)}}
+	small := []load{{"text", b.text(25_000)}, {"grids", b.grids(1000)}}
 
+	add("full broadcast to 8 slaves", []load{{"a day's identities", b.fullBroadcast(2000)}}, entrant{ours, b.footprint})
 	add("8 readers catch up", large, catchUp.of(ours, nbspdWithRules(20)),
 		catchUp.of("NATS", nats), catchUp.of("Nbsp", nbsp), catchUp.of("LDM", ldm), entrant{bare, bareSendfile})
 	add("ingest", large, ingest.of(ours, nbspd), ingestSome.of("NATS, synced", natsWith("always")),
 		ingest.of("NATS, not synced", nats), ingest.of("LDM, synced at the end", ldm), entrant{bare + ", synced at the end", bareAppend})
 	add("live to 8 slaves", small, live.of(ours, nbspd), live.of("NATS", nats), live.of("LDM", ldm))
-	add("live to 8 slaves with plain files", []load{{"text", b.text(10_000)}, small[1]}, live.of(ours, nbspdWithFiles), live.of("Nbsp", nbsp))
-	add("NBS1 to 8 readers", []load{{"text", b.text(100_000)}, large[1]}, catchUp.of(ours, startNBS1), catchUp.of("Nbsp", nbsp))
-	add("delay to 8 readers", []load{{"text at 200/s", b.text(2000)}}, delay.of(ours, nbspd), delay.of("NATS", nats), delay.of("Nbsp", nbsp))
-	add("SBN frames with none lost", []load{{"random mix", b.mix(20_000)}}, b.receivers()...)
+	add("live to 8 slaves with plain files", []load{{"text", b.text(5000)}, small[1]}, live.of(ours, nbspdWithFiles), live.of("Nbsp", nbsp))
+	add("NBS1 to 8 readers", []load{{"text", b.text(50_000)}, large[1]}, catchUp.of(ours, startNBS1), catchUp.of("Nbsp", nbsp))
+	add("delay to 8 readers", []load{{"text at 200/s", b.text(1000)}}, delay.of(ours, nbspd), delay.of("NATS", nats), delay.of("Nbsp", nbsp))
+	add("SBN frames with none lost", []load{{"random mix", b.mix(10_000)}}, b.receivers()...)
 	add("plain files", small, entrant{ours, plainFiles}, entrant{bare, bareWrite})
 	add("inbox", small, entrant{ours, inbox}, entrant{bare, bareTake})
-	add("1,000 clients", []load{{"10 Mbit/s", b.mix(300)}}, crowd(1000).of(ours, nbspd), crowd(1000).of("NATS", nats))
-	add("full broadcast to 8 slaves", []load{{"a day's identities", b.fullBroadcast(2000)}}, entrant{ours, b.footprint})
+	add("1,000 clients", []load{{"10 Mbit/s", b.mix(150)}}, crowd(1000).of(ours, nbspd), crowd(1000).of("NATS", nats))
 	return races
 }
 
@@ -119,11 +119,13 @@ func crowd(clients int) job {
 	}
 }
 
-// plainFiles includes storing the products in the spool, since the files follow from that.
+// plainFiles has a node start, and write the files of all that is in its spool.
 func plainFiles(t rig.T, w workload) []figure {
-	n := startNbspd(t, w, newMaster(t, "spool_files=1"))
-	took := timedWrite(t, w, 2, func() {
-		n.send(0, len(w))
+	n := startNbspd(t, w, newMaster(t))
+	fill(n, w)
+	n.Stop()
+	took := timedWrite(t, w, 1, func() {
+		n.Set("spool_files=1").Start()
 		await(t, "the files", func() bool { return stored(t, n.Node) == len(w) })
 	})
 	if files := len(rig.FileNames(t, n.Path("spool"))); files != len(w) {
