@@ -16,7 +16,7 @@ import (
 const insideVariable = "NBSP_BENCH_INSIDE"
 
 // loopback has Linux's usual congestion control, whatever the host has chosen.
-// BBR's pacing halves every system's speed here.
+// BBR's pacing halves even the bare loop's speed here.
 const loopback = `link set lo up multicast on
 route add 224.0.0.0/4 dev lo src 127.0.0.1
 route change table local local 127.0.0.1 dev lo congctl cubic
