@@ -27,6 +27,7 @@ func (b *bench) interfaceRaces() []race {
 		{"reload", nothing, []entrant{{"100 rules and actions", reload(100)}, {"1,000 rules and actions", reload(1000)}}},
 		{"catching up with each feature, text", b.text(200_000), variants},
 		{"catching up with each feature, real products", b.real(5000), variants},
+		{"catching up beside a frozen slave", b.text(200_000), []entrant{catchUp.of("alone", nbspdWith()), catchUp.of("beside it", startWithFrozenSlave)}},
 		{"actions", b.text(50_000), []entrant{{"100 actions", actions(100)}, {"1,000 actions", actions(1000)}}},
 		{"clients", b.mix(150), []entrant{crowd(100).of("100 clients", nbspdWith()), crowd(1000).of("1,000 clients", nbspdWith())}},
 	}
@@ -47,6 +48,15 @@ func startSecure(t rig.T, w workload) server {
 func startCompressed(t rig.T, w workload) server {
 	n := startNbspd(t, w, newMaster(t))
 	n.request.Compress = true
+	return n
+}
+
+func startWithFrozenSlave(t rig.T, w workload) server {
+	n := startNbspd(t, w, newMaster(t))
+	slave := rig.Slave(t, n.Address())
+	n.WaitClients(1)
+	slave.Pause()
+	t.Cleanup(slave.Resume)
 	return n
 }
 
