@@ -41,11 +41,7 @@ func explainCommand() *cobra.Command {
 			if len(args) == 2 {
 				lines = append(lines, describeVerdict(judge.Explain(cmd.Context(), parseClient(cmd, args[0]), &p))...)
 			}
-			triggers, err := judge.Triggers(p)
-			if err != nil {
-				return err
-			}
-			for _, t := range triggers {
+			for _, t := range judge.Triggers(p) {
 				lines = append(lines, fmt.Sprintf("action %s: %s %s", t.Name, t.Kind, t.Target))
 			}
 			if len(lines) == 1 {
@@ -76,7 +72,7 @@ func readProduct(path string, limit int64) (feed.Product, error) {
 	return feed.New(body, filepath.Base(path)), err
 }
 
-// parseClient fills in what a master would find out: an address's names, or a name's address.
+// parseClient reads a CLIENT, and looks up the address of one that is given by host name.
 func parseClient(cmd *cobra.Command, text string) (c netfilter.Client) {
 	for part := range strings.SplitSeq(text, ",") {
 		if name, ok := strings.CutPrefix(part, "name:"); ok {

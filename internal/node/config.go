@@ -43,10 +43,7 @@ func (c Checked) Explain(ctx context.Context, client netfilter.Client, p *feed.P
 }
 
 // Triggers returns what the actions would do with a product.
-func (c Checked) Triggers(p feed.Product) ([]sink.Trigger, error) {
-	actions, err := sink.LoadActions(c.ActionFiles...)
-	return actions.Explain(p), err
-}
+func (c Checked) Triggers(p feed.Product) []sink.Trigger { return c.sinks.Actions().Explain(p) }
 
 func loadConfig(load Loader) (*config, error) {
 	settings, err := load()

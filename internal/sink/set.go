@@ -42,6 +42,9 @@ func Load(settings *conf.Settings) (*Config, error) {
 	return c, nil
 }
 
+// Actions returns the actions that were loaded.
+func (c *Config) Actions() Actions { return c.actions }
+
 const (
 	// reviewPeriod is how often positions are saved.
 	reviewPeriod = 500 * time.Millisecond
