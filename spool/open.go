@@ -118,7 +118,8 @@ func (s *Spool) loadSegment(path string, base, successor uint64) error {
 		if err := s.scan(g, info.Size(), successor); err != nil {
 			return err
 		}
-		// After a crash the records may be only in the page cache.
+		// After a crash blocks may be reserved past the end, and the records be only in the page cache.
+		_ = os.Truncate(path, info.Size()) // they go with the segment otherwise
 		if disk.Sync(path) == nil {
 			s.index(g)
 		}

@@ -163,7 +163,7 @@ func (r *Reader) makeRoom(n int) {
 	have, size := r.end-r.start, len(r.buf)
 	switch {
 	case n > size && (have == size || size < batchBuffer):
-		size = min(n+minBuffer, max(8*size, batchBuffer))
+		size = min(max(n+minBuffer, min(2*size, keptBuffer)), max(8*size, batchBuffer))
 	case r.filled && size < batchBuffer:
 		size *= 4
 	case size > keptBuffer && n < batchBuffer && have < batchBuffer:

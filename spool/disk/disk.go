@@ -30,7 +30,11 @@ type OS struct{}
 
 // Create makes a file that did not exist.
 func (OS) Create(path string) (File, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+	if err != nil {
+		return nil, err
+	}
+	return &growing{File: f}, nil
 }
 
 // Measure calls the function of that name.

@@ -26,3 +26,7 @@ func Allocate(path string) error {
 // Uncache drops a file from the page cache. After a failed sync the cache
 // holds pages that look written and are not.
 func Uncache(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) }
+
+// Reserve asks for the blocks that a write is about to fill, and leaves the
+// file's size alone. It is a hint: the write tells whether there is room.
+func Reserve(fd int, off, size int64) { _ = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, off, size) }
