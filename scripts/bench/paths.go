@@ -37,7 +37,8 @@ func (b *bench) peerRaces() (races []race) {
 	add("live to 8 slaves", small, live.of(ours, nbspd), live.of("NATS", nats), live.of("LDM", ldm))
 	add("live to 8 slaves with plain files", []load{{"text", b.text(5000)}, small[1]}, live.of(ours, nbspdWithFiles), live.of("Nbsp", nbsp))
 	add("NBS1 to 8 readers", []load{{"text", b.text(50_000)}, large[1]}, catchUp.of(ours, startNBS1), catchUp.of("Nbsp", nbsp))
-	add("delay to 8 readers", []load{{"text at 200/s", b.text(1000)}}, delay.of(ours, nbspd), delay.of("NATS", nats), delay.of("Nbsp", nbsp))
+	add("delay to 8 readers", []load{{"text at 200/s", b.text(1000)}},
+		delay.of(ours, nbspd), delay.of("NATS", nats), delay.of("Nbsp", nbsp), delay.of(bare, startRelay))
 	add("SBN frames with none lost", []load{{"random mix", b.mix(10_000)}}, b.receivers()...)
 	add("plain files", small, entrant{ours, plainFiles}, entrant{bare, bareWrite})
 	add("inbox", small, entrant{ours, inbox}, entrant{bare, bareTake})

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"example.com/nbspd/internal/rig"
 )
@@ -83,14 +85,24 @@ func (b *bench) rounds(ctx context.Context, r race, w workload, o *outcome) {
 
 // timedWrite is timed for a job that writes that many copies of w. A virtual
 // machine may have handed its free memory back, and the first touch of a page
-// then costs more than any system's own work. So the bench touches it first.
+// then costs ten times what any system does with it. So the bench touches more
+// than enough first, until a pass is no quicker than the one before.
 func timedWrite(t rig.T, w workload, copies int, job func()) time.Duration {
 	syscall.Sync()
-	memory, err := syscall.Mmap(-1, 0, copies*(w.bytes()+len(w)*os.Getpagesize())+256<<20,
-		syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE|syscall.MAP_POPULATE)
-	rig.Must(t, err)
-	rig.Must(t, syscall.Munmap(memory))
+	size := copies*(w.bytes()+len(w)*os.Getpagesize())*5/4 + 512<<20
+	for before, took := time.Hour, time.Minute; took < before*3/4; {
+		before, took = took, timed(func() { touch(t, size) })
+	}
 	return timed(job)
+}
+
+// touch uses and frees that much memory. The page cache takes both single pages
+// and large runs of them, which come from different free lists.
+func touch(t rig.T, size int) {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	rig.Must(t, err)
+	_ = unix.Madvise(memory[:size/4*3], unix.MADV_HUGEPAGE) // a kernel may have none
+	rig.Must(t, cmp.Or(unix.Madvise(memory, unix.MADV_POPULATE_WRITE), unix.Munmap(memory)))
 }
 
 func timed(job func()) time.Duration {
