@@ -60,7 +60,7 @@ func (c *channel) listen(ctx context.Context) error {
 	}
 	for readErr == nil {
 		now := time.Now()
-		if count, ended := wakes.add(1, now); ended && count >= busyCount && c.socket.buffer >= sweepBuffer {
+		if wakes.add(1, now); wakes.count >= busyCount && c.socket.buffer >= sweepBuffer {
 			break
 		}
 		// Moving a deadline costs more than waking early now and then.
