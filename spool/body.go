@@ -3,6 +3,7 @@ package spool
 import (
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"example.com/nbspd/feed/wire"
@@ -63,15 +64,31 @@ func (r *Reader) load(rec record) verdict {
 	return taken
 }
 
+// Size returns the length of the body.
+func (b Body) Size() int { return b.run.size }
+
+// WriteTo writes the body in pieces that stay in the processor's cache. What it
+// wrote is to be trusted only if the error is nil.
+func (b Body) WriteTo(w io.Writer) (written int64, err error) {
+	err = b.Check(windowSize, func(piece []byte) error {
+		n, err := w.Write(piece)
+		written += int64(n)
+		return err
+	})
+	return written, err
+}
+
 // Check shows visit the body in pieces of a size, of which the last may be
 // shorter. What it saw is to be trusted only if the error is nil.
-func (b Body) Check(pieceSize int, visit func([]byte)) error {
+func (b Body) Check(pieceSize int, visit func([]byte) error) error {
 	w := walker{segment: b.segment, end: b.run.offset + int64(b.run.size)}
 	defer w.close()
 	for at := b.run.offset; at < w.end && w.err == nil; at += int64(pieceSize) {
 		piece := w.bytes(at, pieceSize)
 		b.check.Add(piece)
-		visit(piece)
+		if err := visit(piece); err != nil {
+			return err
+		}
 	}
 	if w.err != nil {
 		return fmt.Errorf("read the spool: %w", w.err)

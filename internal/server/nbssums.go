@@ -36,7 +36,11 @@ func (b *blockSums) of(p *feed.Product, body spool.Body) ([]uint32, error) {
 	defer known.mu.Unlock()
 	if known.sums == nil {
 		sums := make([]uint32, 0, nbs.BlockCount(p.Size))
-		if err := body.Check(nbs.BlockSize, func(data []byte) { sums = append(sums, nbs.Sum(data)) }); err != nil {
+		err := body.Check(nbs.BlockSize, func(data []byte) error {
+			sums = append(sums, nbs.Sum(data))
+			return nil
+		})
+		if err != nil {
 			return nil, err
 		}
 		known.sums = sums

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/nbspd/feed"
+	"example.com/nbspd/spool"
 )
 
 // A consumer is what a cursor feeds. One goroutine calls its methods.
@@ -25,6 +26,14 @@ type consumer interface {
 	deliver(ctx context.Context, products []feed.Product) (int, error)
 	// close is the last call, and must be quick.
 	close()
+}
+
+// A streamer is a consumer that needs no large body in memory.
+type streamer interface {
+	consumer
+	// stream delivers one product, whose body is still in the log. After an
+	// error, the product is offered to deliver.
+	stream(ctx context.Context, p *feed.Product, body spool.Body) error
 }
 
 // A worker is a consumer whose work goes on after deliver has returned.

@@ -3,6 +3,7 @@ package sink
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -23,19 +24,38 @@ func newDisk(writer string, fileMode, dirMode fs.FileMode) disk {
 	return disk{fileMode, dirMode, fmt.Sprintf(".nbspd-%016x.tmp", xxh3.HashString(writer))}
 }
 
+// A content is what goes into a file. It can be written more than once.
+type content interface {
+	io.WriterTo
+	Size() int
+}
+
+// inMemory is the content that is at hand.
+type inMemory []byte
+
+func (b inMemory) Size() int { return len(b) }
+
+func (b inMemory) WriteTo(w io.Writer) (int64, error) {
+	n, err := w.Write(b)
+	return int64(n), err
+}
+
 // create makes a new file. It fails with fs.ErrExist rather than replace one.
-func (d disk) create(path string, data []byte) error {
+func (d disk) create(path string, data content) error {
 	return d.inFolder(path, func() error {
-		err := createUnnamed(path, data, d.fileMode)
+		f, err := newDraft(path, data, d.fileMode)
 		if errors.Is(err, errors.ErrUnsupported) {
 			return d.createNamed(path, data)
+		} else if err != nil {
+			return err
 		}
-		return err
+		defer f.close()
+		return f.link(path)
 	})
 }
 
 // createNamed is create for file systems that have no unnamed files.
-func (d disk) createNamed(path string, data []byte) error {
+func (d disk) createNamed(path string, data content) error {
 	temporary := d.beside(path)
 	defer os.Remove(temporary)
 	if err := removeFile(temporary); err != nil {
@@ -52,7 +72,7 @@ func (d disk) createNamed(path string, data []byte) error {
 }
 
 // replace puts a new file in the place of any that is there.
-func (d disk) replace(path string, data []byte) error {
+func (d disk) replace(path string, data content) error {
 	if !exists(path) {
 		if err := d.create(path, data); !errors.Is(err, fs.ErrExist) {
 			return err
@@ -86,8 +106,8 @@ func (d disk) inFolder(path string, write func() error) error {
 	return write()
 }
 
-func writeAndClose(f *os.File, data []byte) error {
-	_, err := f.Write(data)
+func writeAndClose(f *os.File, data content) error {
+	_, err := data.WriteTo(f)
 	return errors.Join(err, syncFile(f), f.Close())
 }
 

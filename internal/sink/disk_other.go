@@ -10,7 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func createUnnamed(string, []byte, fs.FileMode) error { return errors.ErrUnsupported }
+// A draft needs Linux's unnamed files.
+type draft struct{}
+
+func newDraft(string, content, fs.FileMode) (*draft, error) { return nil, errors.ErrUnsupported }
+func (*draft) link(string) error                            { return errors.ErrUnsupported }
+func (*draft) close()                                       {}
 
 // syncFile is needed for each file, since here no call waits for a whole file system.
 func syncFile(f *os.File) error { return f.Sync() }

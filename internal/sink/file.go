@@ -90,7 +90,7 @@ func (w *filer) deliver(ctx context.Context, products []feed.Product) (int, erro
 				return err
 			}
 		}
-		return blameName(w.path.folder, w.disk.replace(e.path, data))
+		return blameName(w.path.folder, w.disk.replace(e.path, inMemory(data)))
 	})
 }
 
@@ -116,7 +116,7 @@ func (w *filer) appendOnce(e entry, data []byte) error {
 		if err != nil {
 			return errors.Join(err, f.Close())
 		}
-		if err = writeAndClose(f, data); err != nil {
+		if err = writeAndClose(f, inMemory(data)); err != nil {
 			w.begun[e.position] = e
 		}
 		return err
@@ -138,7 +138,7 @@ func finishAppend(e entry, data []byte) (bool, error) {
 	if _, err := f.Seek(e.bytes, io.SeekStart); err != nil {
 		return false, errors.Join(err, f.Close())
 	}
-	return true, writeAndClose(f, data)
+	return true, writeAndClose(f, inMemory(data))
 }
 
 // expiryPeriod is the longest wait between looks for files to expire. It is

@@ -23,7 +23,7 @@ import (
 
 const (
 	kindFiles = "files"
-	// filesAtOnce is how many files are written or removed under one lock.
+	// filesAtOnce is how many files are removed under one lock.
 	filesAtOnce = 256
 	tidyPeriod  = 500 * time.Millisecond
 )

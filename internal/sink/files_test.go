@@ -1,8 +1,8 @@
 package sink
 
 import (
+	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -47,8 +47,13 @@ func TestFilesAreWholeProductsOnly(t *testing.T) {
 
 func TestProductsWithOneNameKeepTheirOwnFiles(t *testing.T) {
 	t.Parallel()
+	t.Run("small", func(t *testing.T) { testOneName(t, 5) })
+	t.Run("streamed", func(t *testing.T) { testOneName(t, 2*streamSize) })
+}
+
+func testOneName(t *testing.T, size int) {
 	s := newSite(t, "").start()
-	products := []feed.Product{bulletin(1, 5), bulletin(2, 5), bulletin(3, 5)}
+	products := []feed.Product{bulletin(1, size), bulletin(2, size), bulletin(3, size)}
 	for i := range products {
 		products[i].Renumber(9)
 	}
@@ -58,7 +63,7 @@ func TestProductsWithOneNameKeepTheirOwnFiles(t *testing.T) {
 			path, err := s.set.Files().Await(t.Context(), &p)
 			must(t, err)
 			if got, _ := os.ReadFile(path); string(got) != string(products[i].Body) {
-				t.Errorf("%s has %q, want %q", path, got, products[i].Body)
+				t.Errorf("%s has %.60q, want %.60q", path, got, products[i].Body)
 			}
 		}
 		if got := s.files("spool"); len(got) != len(products) {
@@ -156,10 +161,10 @@ func TestSlotsBoundTheFiles(t *testing.T) {
 
 func TestBothWaysToCreateRefuseToOverwrite(t *testing.T) {
 	d := newDisk("test", 0o644, 0o755)
-	for _, create := range []func(string, []byte) error{d.create, d.createNamed} {
+	for _, create := range []func(string, content) error{d.create, d.createNamed} {
 		path := filepath.Join(t.TempDir(), "a")
-		must(t, create(path, []byte("first")))
-		err := create(path, []byte("second"))
+		must(t, create(path, inMemory("first")))
+		err := create(path, inMemory("second"))
 		got, _ := os.ReadFile(path)
 		all, _ := os.ReadDir(filepath.Dir(path))
 		if !errors.Is(err, fs.ErrExist) || string(got) != "first" || len(all) != 1 {
@@ -168,42 +173,33 @@ func TestBothWaysToCreateRefuseToOverwrite(t *testing.T) {
 	}
 }
 
-// BenchmarkFiles sets the consumer, catching up on a spool, beside loops that write the same files.
-// Give it a count, as in -benchtime 200x, since the products are made beforehand.
-func BenchmarkFiles(b *testing.B) {
-	d := newDisk("bench", 0o644, 0o755)
-	for _, size := range []int{1000, 150_000, 2_000_000} {
-		for _, loop := range []struct {
-			name  string
-			write func(string, []byte) error
-		}{
-			{"bare", func(path string, data []byte) error { return os.WriteFile(path, data, 0o644) }},
-			{"unnamed", d.create},
-			{"rename", func(path string, data []byte) error {
-				return errors.Join(os.WriteFile(d.beside(path), data, 0o644), os.Rename(d.beside(path), path))
-			}},
-		} {
-			b.Run(fmt.Sprint(size, "/", loop.name), func(b *testing.B) {
-				dir, products := b.TempDir(), make([]feed.Product, b.N)
-				for n := range products {
-					products[n] = bulletin(n, size)
-				}
-				must(b, os.Mkdir(filepath.Join(dir, "kbox"), 0o755))
-				defer need.CPUTime(b)()
-				for _, p := range products {
-					must(b, loop.write(filepath.Join(dir, p.Path()), p.Body))
-				}
-			})
+func TestABacklogOfMixedSizesGetsWholeFilesExceptWhereItIsDamaged(t *testing.T) {
+	t.Parallel()
+	const count, damaged = 5 * draftsAtOnce, 100
+	s := newSite(t, "", "spool_files=0").start()
+	var products []feed.Product
+	for n := range count {
+		size := n
+		if n%50 < 2 {
+			size = streamSize + 1000*n
 		}
-		b.Run(fmt.Sprint(size, "/consumer"), func(b *testing.B) {
-			s := newSite(b, "", "spool_files=0").start()
-			for n := range b.N {
-				s.add(bulletin(n, size))
-			}
-			s.settings = nil
-			defer need.CPUTime(b)()
-			s.reload("")
-			s.waitWritten()
-		})
+		products = append(products, bulletin(n, size))
+	}
+	s.add(products...)
+	s.stop()
+	segment := s.files("log")[1] // after its index
+	log := []byte(s.read("log/" + segment))
+	log[bytes.Index(log, products[damaged].Body)+streamSize] ^= 1
+	must(t, os.WriteFile(s.path("log", segment), log, 0o644))
+
+	s.settings = nil
+	s.start().waitWritten()
+	for n, p := range products {
+		if got, err := os.ReadFile(s.path("spool", p.Path())); n == damaged && err == nil || n != damaged && !bytes.Equal(got, p.Body) {
+			t.Errorf("product %d has a file of %d bytes: %v", n, len(got), err)
+		}
+	}
+	if r := s.set.Report()[0]; r.Done != count-1 || r.Lost != 1 {
+		t.Errorf("got %+v", r)
 	}
 }

@@ -197,7 +197,7 @@ func (l *ledger) saveOffset() error {
 	if err != nil {
 		return err
 	}
-	return writeAndClose(f, fmt.Appendf(nil, pageHeader, l.offset))
+	return writeAndClose(f, inMemory(fmt.Appendf(nil, pageHeader, l.offset)))
 }
 
 func (e entry) appendLine(dst []byte) []byte {

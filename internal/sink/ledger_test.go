@@ -51,7 +51,7 @@ func TestLedgerIsAQueueThatSurvivesCrashes(t *testing.T) {
 				if len(l.pages) > 0 {
 					f, err := os.OpenFile(l.page(l.pages[len(l.pages)-1]), os.O_WRONLY|os.O_APPEND, 0)
 					must(t, err)
-					must(t, writeAndClose(f, []byte(`1 2 3 4 5 0 "/half`)))
+					must(t, writeAndClose(f, inMemory(`1 2 3 4 5 0 "/half`)))
 				}
 				l.rest()
 				l, err = openLedger(dir)

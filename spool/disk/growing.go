@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// Writes from this size on are worth reserving blocks for.
-	largeWrite = 32 << 10
+	// LargeWrite is the size from which a write gains by Reserve.
+	LargeWrite = 32 << 10
 	maxAhead   = 2 << 20
 )
 
@@ -19,7 +19,7 @@ type growing struct {
 }
 
 func (f *growing) WriteAt(b []byte, off int64) (int, error) {
-	if end := off + int64(len(b)); len(b) >= largeWrite && end > f.reserved {
+	if end := off + int64(len(b)); len(b) >= LargeWrite && end > f.reserved {
 		// A small file gets little, so that a small spool stays near its limit.
 		f.reserved = end + min(end/16, maxAhead)
 		Reserve(int(f.Fd()), off, f.reserved-off)
