@@ -34,13 +34,13 @@ func (b *bench) peerRaces() (races []race) {
 		catchUp.of("NATS", nats), catchUp.of("Nbsp", nbsp), catchUp.of("LDM", ldm), entrant{bare, bareSendfile})
 	add("ingest", large, ingest.of(ours, nbspd), ingestSome.of("NATS, synced", natsWith("always")),
 		ingest.of("NATS, not synced", nats), ingest.of("LDM, synced at the end", ldm), entrant{bare + ", synced at the end", bareAppend})
-	add("live to 8 slaves", small, live.of(ours, nbspd), live.of("NATS", nats), live.of("LDM", ldm))
-	add("live to 8 slaves with plain files", []load{{"text", b.text(5000)}, small[1]}, live.of(ours, nbspdWithFiles), live.of("Nbsp", nbsp))
+	add("live to 8 slaves", small, live(1).of(ours, nbspd), live(1).of("NATS", nats), live(1).of("LDM", ldm))
+	add("live to 8 slaves with plain files", []load{{"text", b.text(5000)}, small[1]}, live(2).of(ours, nbspdWithFiles), live(2).of("Nbsp", nbsp))
 	add("NBS1 to 8 readers", []load{{"text", b.text(50_000)}, large[1]}, catchUp.of(ours, startNBS1), catchUp.of("Nbsp", nbsp))
 	add("delay to 8 readers", []load{{"text at 200/s", b.text(1000)}},
 		delay.of(ours, nbspd), delay.of("NATS", nats), delay.of("Nbsp", nbsp), delay.of(bare, startRelay))
 	add("SBN frames with none lost", []load{{"random mix", b.mix(10_000)}}, b.receivers()...)
-	add("plain files", small, entrant{ours, plainFiles}, entrant{bare, bareWrite})
+	add("plain files", []load{small[0], large[1]}, entrant{ours, plainFiles}, entrant{bare, bareWrite})
 	add("inbox", small, entrant{ours, inbox}, entrant{bare, bareTake})
 	add("1,000 clients", []load{{"10 Mbit/s", b.mix(150)}}, crowd(1000).of(ours, nbspd), crowd(1000).of("NATS", nats))
 	return races
@@ -78,18 +78,21 @@ var ingest job = func(t rig.T, w workload, s server) []figure {
 // ingestSome is for a server that syncs each product by itself, and would take minutes over all.
 var ingestSome job = func(t rig.T, w workload, s server) []figure { return ingest(t, w[:min(len(w), 4000)], s) }
 
-var live job = func(t rig.T, w workload, s server) []figure {
-	slaves := s.slaves(readerCount)
-	deliver := func(from, to int) {
-		s.send(from, to)
-		for _, has := range slaves {
-			await(t, "a slave", func() bool { return has(to) })
+// live feeds slaves that each keep at most that many copies of a product.
+func live(copies int) job {
+	return func(t rig.T, w workload, s server) []figure {
+		slaves := s.slaves(readerCount)
+		deliver := func(from, to int) {
+			s.send(from, to)
+			for _, has := range slaves {
+				await(t, "a slave", func() bool { return has(to) })
+			}
 		}
+		deliver(0, 1)
+		took := timedWrite(t, w, copies*readerCount+1, func() { deliver(1, len(w)) })
+		s.flush()
+		return []figure{w[1:].speed(readerCount, took.Seconds())}
 	}
-	deliver(0, 1)
-	took := timedWrite(t, w, readerCount+1, func() { deliver(1, len(w)) })
-	s.flush()
-	return []figure{w[1:].speed(readerCount, took.Seconds())}
 }
 
 var delay job = func(t rig.T, w workload, s server) []figure {
