@@ -62,6 +62,7 @@ func (start receiver) highestRate(t rig.T, w workload) []figure {
 	// Everybody gets the largest buffer that an ordinary user can have.
 	buffer, err := os.ReadFile("/proc/sys/net/core/rmem_max")
 	rig.Must(t, err)
+	var cpu time.Duration
 	for rate, whole := 0.0, false; rate == 0 || rate > lowest; rate *= step {
 		part := w
 		for size := w.bytes(); rate > 0 && float64(8*size) > 2*rate; part = part[:len(part)-1] {
@@ -71,12 +72,14 @@ func (start receiver) highestRate(t rig.T, w workload) []figure {
 			daemon, count := start(t, part, strings.TrimSpace(string(buffer)))
 			frames := framesOf(part)
 			settle(t, daemon.PID())
+			before := usageOf(t, daemon.PID()).cpu
 			timedWrite(t, part, 2, func() { rate = transmit(t, frames, rate) })
 			settle(t, daemon.PID())
+			cpu = usageOf(t, daemon.PID()).cpu - before
 			whole = count() == len(part)
 		}))
 		if whole {
-			return []figure{megabits(rate)}
+			return []figure{megabits(rate), cost("s of CPU a GB", cpu.Seconds()*1e9/float64(part.bytes()))}
 		}
 	}
 	t.Fatalf("products were lost at every rate")

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"example.com/nbspd/feed/nbs"
@@ -106,6 +107,7 @@ func readNBS1(packets *nbs.Reader, got func([]byte) bool) error {
 		if block.IsKeepAlive() {
 			continue
 		} else if block.Count > 1 {
+			joined = slices.Grow(joined, int(block.Count-block.Index+1)*nbs.BlockSize)
 			if joined = append(joined, body...); block.Index < block.Count {
 				continue
 			}

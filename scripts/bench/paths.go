@@ -66,7 +66,7 @@ var catchUp job = func(t rig.T, w workload, s server) []figure {
 	readers, a := s.readers(readerCount), newAudience(t, w)
 	fill(s, w)
 	settle(t, s.PID())
-	return []figure{w.speed(readerCount, timed(func() { a.listen(readers, nil).wait() }).Seconds())}
+	return []figure{w.speed(readerCount, timedWrite(t, w, 0, func() { a.listen(readers, nil).wait() }).Seconds())}
 }
 
 var ingest job = func(t rig.T, w workload, s server) []figure {
