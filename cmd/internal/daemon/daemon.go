@@ -53,6 +53,7 @@ func Main(cmd *cobra.Command) int {
 	defer stop()
 	// A log reader that has gone must not take the feed with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	askForShortSlices()
 	if err := cmd.ExecuteContext(ctx); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", cmd.Name(), err)
 		return 1
