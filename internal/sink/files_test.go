@@ -82,15 +82,21 @@ func testOneName(t *testing.T, size int) {
 
 func TestTornFileIsMendedWhenItsProductComesAgain(t *testing.T) {
 	t.Parallel()
-	s, p := newSite(t, ""), bulletin(1, 5)
-	path := s.path("spool", p.Path())
-	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, os.WriteFile(path, p.Body[:3], 0o644))
-	s.start().add(p)
-	_, err := s.set.Files().Await(t.Context(), &s.stored()[0])
-	must(t, err)
-	if got, _ := os.ReadFile(path); string(got) != string(p.Body) || len(s.files("spool")) != 1 {
-		t.Errorf("%s has %q, among %q", path, got, s.files("spool"))
+	p := bulletin(1, 2*streamSize)
+	holed := bytes.Clone(p.Body)
+	clear(holed[4096:8192])
+	for name, torn := range map[string][]byte{"cut short": p.Body[:3], "with a hole": holed} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, "")
+			path := s.path("spool", p.Path())
+			must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+			must(t, os.WriteFile(path, torn, 0o644))
+			s.start().add(p)
+			s.waitWritten()
+			if got, _ := os.ReadFile(path); !bytes.Equal(got, p.Body) || len(s.files("spool")) != 1 {
+				t.Errorf("%s has %d bytes, among %q", path, len(got), s.files("spool"))
+			}
+		})
 	}
 }
 

@@ -193,8 +193,18 @@ func (w *fileWriter) choose(p *feed.Product, usual string) (place, error) {
 	return place{seq, second, false}, nil
 }
 
-// isTorn reports whether found is what a power loss can leave of writing data.
-func isTorn(found, data []byte) bool { return bytes.HasPrefix(data, bytes.TrimRight(found, "\x00")) }
+// isTorn reports whether found is what a power loss can leave of writing data:
+// it may end early, and any sector of it may be zeros.
+func isTorn(found, data []byte) bool {
+	const sectorSize = 512
+	for sector := range slices.Chunk(found, sectorSize) {
+		if !bytes.HasPrefix(data, bytes.TrimRight(sector, "\x00")) {
+			return false
+		}
+		data = data[min(sectorSize, len(data)):]
+	}
+	return true
+}
 
 func (w *fileWriter) close() {
 	w.files.mu.Lock()
