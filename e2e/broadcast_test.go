@@ -286,6 +286,19 @@ func TestBroadcastProductsThatNeverFinishTakeBoundedMemory(t *testing.T) {
 	}
 }
 
+func TestBroadcastGivesBackTheMemoryOfAHugeProduct(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the rig reads a process's memory on Linux only")
+	}
+	t.Parallel()
+	const size = 30_000_000
+	d, p := newDish(t), syntheticProducts(10, size, 1)[0]
+	before := d.master.Usage().Resident
+	d.send(d.frames(p, 0)...)
+	expectSpoolFiles(t, d.master, spoolSums(p))
+	rig.Eventually(t, "the master to shrink", func() bool { return d.master.Usage().Resident < before+size*2/3 })
+}
+
 func TestBroadcastNamesTheRemedyForASmallBuffer(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("the remedy is Linux's")

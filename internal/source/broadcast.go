@@ -2,6 +2,8 @@ package source
 
 import (
 	"context"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +20,10 @@ import (
 
 // broadcastGrace is how long products that were heard may take to be stored at shutdown.
 const broadcastGrace = 1500 * time.Millisecond
+
+// hugeProduct is the size from which a product's memory is given back at once.
+// A node makes so little other garbage that it would be kept for minutes.
+const hugeProduct = 16 << 20
 
 // An Intake says which broadcast products are stored, and in what form. The
 // zero value stores all of them as they came.
@@ -85,7 +91,10 @@ func (b *Broadcast) Run(ctx context.Context) error {
 		for range b.queue.ready {
 			batch = b.queue.take(batch)
 			b.store(storing, batch)
-			clear(batch)
+			huge := slices.ContainsFunc(batch, func(h heard) bool { return h.Size >= hugeProduct })
+			if clear(batch); huge {
+				debug.FreeOSMemory()
+			}
 		}
 	})
 	for _, c := range b.channels {
