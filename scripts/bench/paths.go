@@ -39,7 +39,7 @@ func (b *bench) peerRaces() (races []race) {
 	add("NBS1 to 8 readers", []load{{"text", b.text(50_000)}, large[1]}, catchUp.of(ours, startNBS1), catchUp.of("Nbsp", nbsp))
 	add("delay to 8 readers", []load{{"text at 200/s", b.text(1000)}},
 		delay.of(ours, nbspd), delay.of("NATS", nats), delay.of("Nbsp", nbsp), delay.of(bare, startRelay))
-	add("SBN frames with none lost", []load{{"random mix", b.mix(10_000)}}, b.receivers()...)
+	add("SBN frames with none lost", []load{{"random mix", opaque(b.mix(10_000))}}, b.receivers()...)
 	add("plain files", []load{small[0], large[1]}, entrant{ours, plainFiles}, entrant{bare, bareWrite})
 	add("inbox", small, entrant{ours, inbox}, entrant{bare, bareTake})
 	add("1,000 clients", []load{{"10 Mbit/s", b.mix(150)}}, crowd(1000).of(ours, nbspd), crowd(1000).of("NATS", nats))

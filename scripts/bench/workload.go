@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -84,6 +85,19 @@ func (b *bench) invented(n, size int) loader {
 func (b *bench) text(n int) loader { return b.invented(n, textSize) }
 
 func (b *bench) mix(n int) loader { return b.invented(n, 0) }
+
+// opaque keeps a receiver from decoding the random bytes of an invented grid, on which LDM's can crash.
+func opaque(load loader) loader {
+	return func(t rig.T) workload {
+		w := load(t)
+		for _, p := range w {
+			if i := bytes.Index(p.Body[:min(len(p.Body), feed.HeadSize)], []byte("GRIB")); i >= 0 {
+				copy(p.Body[i:], "DATA")
+			}
+		}
+		return w
+	}
+}
 
 // grids returns random bytes in the first n sizes of a real hour of model grids.
 func (b *bench) grids(n int) loader {
