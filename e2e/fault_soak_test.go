@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"strings"
 	"testing"
@@ -12,7 +14,8 @@ import (
 	"example.com/nbspd/internal/rig"
 )
 
-// A footprint is what a node holds at one moment, or the most at any of several.
+// A footprint is the most that a node held at any of several moments. Of descriptors
+// it has the least, which a leak raises and a batch of plain files in hand does not.
 type footprint struct{ descriptors, goroutines, residentMB, diskMB int64 }
 
 func (f *footprint) include(t *testing.T, node *rig.Node) {
@@ -27,7 +30,7 @@ func (f *footprint) include(t *testing.T, node *rig.Node) {
 	rig.Must(t, err)
 	use := node.Usage()
 	*f = footprint{
-		max(f.descriptors, int64(use.Descriptors)), max(f.goroutines, goroutines),
+		min(cmp.Or(f.descriptors, math.MaxInt64), int64(use.Descriptors)), max(f.goroutines, goroutines),
 		max(f.residentMB, use.Resident/1e6), max(f.diskMB, rig.Allocated(t, node.StateDir)/1e6),
 	}
 }
